@@ -1,6 +1,7 @@
 """Whether two of the caller's arrays are the same, or share some of their storage."""
 
 import contextlib
+import dataclasses
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ def outermost(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _zarr_place(source: Any) -> Hashable:
-    store = source.store
+    store = getattr(source, "chunk_store", source.store)
     match type(store).__name__:
         case "LocalStore":
             return Path(store.root, source.path).resolve()
@@ -37,22 +38,40 @@ def _zarr_place(source: Any) -> Hashable:
     return id(getattr(store, "_store_dict", store)), source.path
 
 
-def _storage(source: Any) -> Hashable:
-    """Equal for two handles of one HDF5 dataset or Zarr array, and never for different arrays."""
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """Where an object other than an ndarray keeps its values. `view` tells apart the objects that
+    show one place in different ways."""
+
+    place: Hashable
+    view: Hashable
+
+
+Located = NDArray[Any] | Storage
+
+
+def locate(source: Any) -> Located:
+    """Two handles of one HDF5 dataset or Zarr array get equal answers, and different arrays never
+    do. The answer refers to no object of those libraries."""
+    if isinstance(source, np.ndarray):
+        return source
+    place: Hashable = id(source)
     with contextlib.suppress(AttributeError):
         if package_of(source) == "h5py":
-            return "h5py", source.id
+            place = "h5py", source.id.fileno, hash(source.id)
         if package_of(source) == "zarr":
-            return "zarr", _zarr_place(source)
-    return id(source)
+            place = "zarr", _zarr_place(source)
+    # Zarr 2 has views, which may read the same chunks with other filters.
+    is_view = package_of(source) == "zarr" and getattr(source, "is_view", False)
+    return Storage(place, id(source) if is_view else None)
 
 
-def identity(source: Any) -> Hashable:
-    """Equal only for objects that have the same values at the same indices, now and later."""
-    if isinstance(source, np.ndarray):
-        strides = None if source.flags.c_contiguous else source.strides
-        return source.ctypes.data, source.dtype, source.shape, strides
-    return _storage(source), np.dtype(source.dtype), tuple(source.shape)
+def identity(array: Located) -> Hashable:
+    """Equal only for arrays that have the same values at the same indices, now and later."""
+    if isinstance(array, Storage):
+        return array
+    strides = None if array.flags.c_contiguous else array.strides
+    return array.ctypes.data, array.dtype, array.shape, strides
 
 
 def _addresses(values: NDArray[Any]) -> tuple[int, int]:
@@ -73,25 +92,27 @@ def _file_part(values: NDArray[Any]) -> Extent | None:
     return file, begin, end
 
 
-def _extents(source: Any) -> list[Extent]:
-    if not isinstance(source, np.ndarray):
-        return [(_storage(source), 0, 1)]
+def _extents(source: Located) -> list[Extent]:
+    if isinstance(source, Storage):
+        return [(source.place, 0, 1)]
     part = _file_part(source)
     return [("memory", *_addresses(source)), *([part] if part else [])]
 
 
-def _share_elements(first: Any, second: Any, place: Hashable) -> bool:
+def _share_elements(first: Located, second: Located, place: Hashable) -> bool:
     """For arrays whose extents meet. Views such as two columns may still be apart, but this errs
     towards yes where that is too hard to tell."""
+    if isinstance(first, Storage) or isinstance(second, Storage):
+        return True
     if place != "memory":
-        return not isinstance(first, np.ndarray) or outermost(first) is not outermost(second)
+        return outermost(first) is not outermost(second)
     try:
         return np.shares_memory(first, second, _MOST_OVERLAP_WORK)  # type: ignore[arg-type]
     except RuntimeError:
         return True
 
 
-def find_overlap(arrays: Sequence[tuple[Any, bool]]) -> tuple[int, int] | None:
+def find_overlap(arrays: Sequence[tuple[Located, bool]]) -> tuple[int, int] | None:
     """Takes each array with whether it is written. Gives the positions of two that share storage,
     of which at least one is written."""
     extents = [(*e, at) for at, (source, _) in enumerate(arrays) for e in _extents(source)]

@@ -303,7 +303,7 @@ class Context:
                 f"the array is {array.dtype} of shape {array.shape}, but the target is "
                 f"{target.dtype} of shape {target.shape}; use astype or reshape first"
             )
-        refuse_loaded(self, target.source, "the target")
+        refuse_loaded(self, target.located, "the target")
         store = Store(self._worker, target, "the target", is_output=True).open()
         return create("spw_snapshot_create_in", array._handle, byref(store))
 

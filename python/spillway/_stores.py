@@ -1,7 +1,8 @@
 """Other libraries' arrays as the library's stores: anything with a shape, a dtype and slicing.
 
 Nothing here imports those libraries. The library calls the hooks on threads of its own, and only
-while the context's worker is in a call.
+while the context's worker is in a call. Unless an object is known to be thread-safe, the hooks hand
+its slicing to the thread that made that call.
 """
 
 import asyncio
@@ -9,23 +10,26 @@ import contextlib
 import ctypes
 import math
 import threading
+from collections.abc import Callable
 from ctypes import c_uint64, sizeof
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spillway import _abi
-from spillway._aliases import package_of
+from spillway._aliases import locate, package_of
 from spillway._conversions import c_layout, naturals
 from spillway._errors import ArgumentError
-from spillway._worker import Worker
+from spillway._worker import Worker, on_caller
 
 # DLPack's numbers for ordinary memory, and for memory that CUDA or ROCm has pinned.
 _HOST_DEVICES = 1, 3, 11
 # Packages whose arrays several threads may read at once, or write in different chunks.
 _SHARED_READS = "numpy", "zarr", "dask", "xarray"
 _SHARED_WRITES = "numpy", "zarr"
+
+T = TypeVar("T")
 
 
 class Sliceable(Protocol):
@@ -65,8 +69,23 @@ def _asynchronous(source: Any) -> Any:
     return getattr(source, "async_array", None) if is_local else None
 
 
+def _why_unwritable(source: Any) -> str | None:
+    package = package_of(source)
+    if not hasattr(source, "__setitem__"):
+        return "takes no assignment to a slice"
+    if package in ("dask", "xarray"):
+        return (
+            "is lazy, so it would keep all results in memory and write no file; write to a Zarr "
+            "array or an h5py dataset, and open that again"
+        )
+    if (package == "h5py" and source.file.mode == "r") or (package == "zarr" and source.read_only):
+        return "is read-only; open it with mode 'r+'"
+    return None
+
+
 class Foreign:
-    """An object that is read and written by slices. `dtype` is its type in native byte order."""
+    """An object that is read and written by slices. `dtype` is its type in native byte order. All
+    else that there is to know is asked here, on the caller's thread."""
 
     def __init__(self, source: Any, name: str) -> None:
         if hasattr(source, "aszarr"):
@@ -82,31 +101,32 @@ class Foreign:
                 f"{name} needs a known shape and a NumPy dtype, but has {source.shape} and "
                 f"{source.dtype}"
             ) from error
-        self.source, self.size = source, math.prod(self.shape)
+        self.source, self.size, self.located = source, math.prod(self.shape), locate(source)
+        self.chunks = {each: _chunk_shape(source, self.shape, each) for each in (False, True)}
+        self._why_unwritable = _why_unwritable(source)
 
     def check_writable(self, name: str) -> None:
-        source = self.source
-        if not hasattr(source, "__setitem__"):
-            raise ArgumentError(f"{name} would be written, but takes no assignment to a slice")
-        if package_of(source) in ("dask", "xarray"):
-            raise ArgumentError(
-                f"{name} is lazy, so it would keep all results in memory and write no file; write "
-                "to a Zarr array or an h5py dataset, and open that again"
-            )
-        is_h5py_reader = package_of(source) == "h5py" and source.file.mode == "r"
-        if is_h5py_reader or (package_of(source) == "zarr" and source.read_only):
-            raise ArgumentError(
-                f"{name} would be written, but is read-only; open it with mode 'r+'"
-            )
+        if self._why_unwritable:
+            raise ArgumentError(f"{name} would be written, but {self._why_unwritable}")
 
 
 def host_array(value: Any, name: str) -> NDArray[Any] | Foreign | None:
     """Gives an ndarray for values that lie in host memory, and None for what is no array."""
-    # xarray has no public way to ask whether its values are loaded, except by loading them.
-    if package_of(value) == "xarray" and getattr(value, "_in_memory", False):
-        value = value.values
     if isinstance(value, np.ndarray):
         return value
+    return (
+        None
+        if isinstance(value, np.generic | float | int)
+        else on_caller(lambda: _examine(value, name))
+    )
+
+
+def _examine(value: Any, name: str) -> NDArray[Any] | Foreign | None:
+    if package_of(value) == "h5py" and not value:
+        raise ArgumentError(f"{name} belongs to an HDF5 file that is closed; open it again")
+    # xarray has no public way to ask whether its values are loaded, except by loading them.
+    if package_of(value) == "xarray" and getattr(value, "_in_memory", False):
+        return np.asarray(value)
     if hasattr(value, "__dlpack_device__"):
         if value.__dlpack_device__()[0] not in _HOST_DEVICES:
             raise ArgumentError(
@@ -119,7 +139,7 @@ def host_array(value: Any, name: str) -> NDArray[Any] | Foreign | None:
             raise ArgumentError(f"NumPy cannot view {name} through DLPack: {error}") from error
     can_slice = hasattr(value, "__getitem__") or hasattr(value, "__setitem__")
     if can_slice and hasattr(value, "shape") and hasattr(value, "dtype"):
-        return None if isinstance(value, np.generic) else Foreign(value, name)
+        return Foreign(value, name)
     return None
 
 
@@ -128,17 +148,18 @@ class Store:
 
     def __init__(self, worker: Worker, foreign: Foreign, name: str, is_output: bool) -> None:
         self.worker, self.foreign, self.name, self.is_output = worker, foreign, name, is_output
+        shared = _SHARED_WRITES if is_output else _SHARED_READS
+        self.is_shared = package_of(foreign.source) in shared
         # The library copies a message before the thread's next hook, which may be long after it.
         self._messages: dict[int, bytes] = {}
 
     def open(self) -> _abi.Store:
         """The struct must go to the library, which is what closes the store."""
-        foreign, source = self.foreign, self.foreign.source
+        foreign = self.foreign
         element, rank, shape = c_layout(foreign.dtype, foreign.shape)
-        chunks = _chunk_shape(source, foreign.shape, self.is_output)
+        chunks = foreign.chunks[self.is_output]
         if element == _abi.Type.STRUCT:
             chunks = (*(chunks or (1 for _ in foreign.shape)), foreign.dtype.itemsize)
-        shared = _SHARED_WRITES if self.is_output else _SHARED_READS
         struct = _abi.Store(
             size=sizeof(_abi.Store),
             name=self.name.encode(errors="replace"),
@@ -146,7 +167,7 @@ class Store:
             rank=rank,
             shape=shape,
             chunk_shape=(c_uint64 * rank)(*chunks) if chunks else None,
-            is_thread_safe=package_of(source) in shared,
+            is_thread_safe=self.is_shared,
             user=id(self),
             read=_READ,
             write=_WRITE,
@@ -156,32 +177,34 @@ class Store:
         return struct
 
     def serve(self, start: Any, count: Any, address: int, why: Any) -> bool:
-        thread = threading.get_ident()
-        self.worker.hook_threads.add(thread)
         try:
             rank, dtype = len(self.foreign.shape), self.foreign.dtype
             slices = tuple(slice(start[axis], start[axis] + count[axis]) for axis in range(rank))
-            memory = (ctypes.c_char * (math.prod(count[:rank]) * dtype.itemsize)).from_address(
-                address
-            )
-            box = np.frombuffer(memoryview(memory), dtype).reshape(count[:rank])
-            if self.is_output:
-                self._write(slices, box)
-            else:
-                self._read(slices, box)
+            memory = ctypes.c_char * (math.prod(count[:rank]) * dtype.itemsize)
+            box = np.frombuffer(memoryview(memory.from_address(address)), dtype)
+            (self._write if self.is_output else self._read)(slices, box.reshape(count[:rank]))
         except BaseException as error:
             message = f"{type(error).__name__}: {error}"
-            why[0] = self._messages[thread] = message.encode(errors="replace")
+            why[0] = self._messages[threading.get_ident()] = message.encode(errors="replace")
             return False
-        finally:
-            self.worker.hook_threads.discard(thread)
         return True
+
+    def _call(self, work: Callable[[], T]) -> T:
+        def guarded() -> T:
+            self.worker.hook_threads.add(thread := threading.get_ident())
+            try:
+                return work()
+            finally:
+                self.worker.hook_threads.discard(thread)
+
+        return guarded() if self.is_shared else self.worker.on_caller(guarded)
 
     def _read(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
         source, zarr = self.foreign.source, _asynchronous(self.foreign.source)
-        values = np.asanyarray(
-            source[slices] if zarr is None else asyncio.run(zarr.getitem(slices))
-        )
+        if zarr is None:
+            values = self._call(lambda: np.asanyarray(source[slices]))
+        else:
+            values = np.asarray(asyncio.run(zarr.getitem(slices)))
         if np.ma.is_masked(values):
             raise ValueError("some values are masked, which kernels would ignore; fill them first")
         if values.shape != box.shape or values.dtype.newbyteorder("=") != box.dtype:
@@ -193,13 +216,12 @@ class Store:
 
     def _write(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
         target, zarr = self.foreign.source, _asynchronous(self.foreign.source)
+        if zarr is not None:
+            asyncio.run(zarr.setitem(slices, box))
+            return
         # The box's memory serves another box next, so an object that might keep it gets a copy.
-        is_copied = isinstance(target, np.ndarray) or zarr is not None
-        values = box if is_copied else box.copy()
-        if zarr is None:
-            target[slices] = values
-        else:
-            asyncio.run(zarr.setitem(slices, values))
+        values = box if isinstance(target, np.ndarray) else box.copy()
+        self._call(lambda: target.__setitem__(slices, values))
 
 
 _open_stores: dict[int, Store] = {}
@@ -214,5 +236,11 @@ def _serve(user: int, *arguments: Any) -> bool:
     return _open_stores[user].serve(*arguments)
 
 
+def _close(user: int) -> None:
+    store = _open_stores.pop(user)
+    if not store.is_shared:
+        store.worker.discarded.append(store.foreign.source)
+
+
 _READ, _WRITE = _abi.ReadCallback(_serve), _abi.WriteCallback(_serve)
-_CLOSE = _abi.CloseCallback(_open_stores.pop)
+_CLOSE = _abi.CloseCallback(_close)

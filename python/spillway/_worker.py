@@ -4,6 +4,9 @@ A context serves one thread at a time, but Python calls from any, collects garba
 and raises KeyboardInterrupt between any two lines, where ctypes would swallow it in a callback.
 So each operation is a job in a queue. Jobs never interleave, and signal handlers, which run on the
 main thread only, never interrupt a job.
+
+The caller may hold a lock while it waits, as h5py does throughout a loop over a group. So what a
+job needs from such a library is sent back to the caller, as an errand.
 """
 
 import atexit
@@ -27,6 +30,7 @@ T = TypeVar("T")
 _WAKE_SECONDS = 0.05
 _CLOSED = "the context is closed, or belongs to the process that forked this one; create another"
 
+_this_thread = threading.local()
 _log = logging.getLogger("spillway")
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 
@@ -34,12 +38,13 @@ _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 class _Job(Generic[T]):
     result: T
 
-    def __init__(self, work: Callable[[], T]) -> None:
-        self._work = work
+    def __init__(self, work: Callable[[], T], has_caller: bool = False) -> None:
+        self._work, self.has_caller = work, has_caller
         self.error: BaseException | None = None
+        self.interruption: BaseException | None = None
         self.cancelled = self.ended = False
-        self.running = threading.Lock()
-        self.running.acquire()
+        # Has errands for the thread that waits, and then None.
+        self.inbox: queue.SimpleQueue[_Job[Any] | None] = queue.SimpleQueue()
 
     def perform(self) -> None:
         try:
@@ -48,10 +53,37 @@ class _Job(Generic[T]):
         except BaseException as error:
             # If a callback has raised an exception, that is the cause of this error, and is kept.
             self.error = self.error or error
+            self.interruption = None if isinstance(error, Exception) else error
         # Arrays that only the work refers to must be collected before the caller's next job.
         del self._work
         self.ended = True
-        self.running.release()
+        self.inbox.put(None)
+
+    def wait_briefly(self) -> None:
+        try:
+            errand = self.inbox.get(timeout=_WAKE_SECONDS)
+        except queue.Empty:
+            return
+        if errand:
+            errand.perform()
+            # Ctrl-C was meant for the caller.
+            if interruption := errand.interruption:
+                raise interruption
+
+    def outcome(self) -> T:
+        if self.error is None:
+            return self.result
+        try:
+            raise self.error
+        finally:
+            # Breaks a cycle through the traceback, which would keep views and arrays alive.
+            self.error = None
+
+
+def on_caller(work: Callable[[], T]) -> T:
+    """Runs the work on the thread for which the present one is doing a job, if it is."""
+    worker: Worker | None = getattr(_this_thread, "worker", None)
+    return worker.on_caller(work) if worker else work()
 
 
 class Worker:
@@ -61,6 +93,8 @@ class Worker:
         self.viewed: set[int | None] = set()
         # The threads that are reading or writing one of this context's stores.
         self.hook_threads: set[int] = set()
+        # Objects that the caller is to let go of, since even that may take their library's lock.
+        self.discarded: list[object] = []
         self._progress = progress
         self._library = load()
         self._closed = self._exiting = False
@@ -80,7 +114,7 @@ class Worker:
     def run(self, work: Callable[[], T]) -> T:
         """Waits for the work, and raises what it raises."""
         self._refuse_callbacks()
-        job = _Job(functools.partial(self._while_open, work))
+        job = _Job(functools.partial(self._while_open, work), has_caller=True)
         try:
             self._jobs.put(job)
             self._wait(job)
@@ -90,15 +124,23 @@ class Worker:
             job.cancelled = True
             self._wait(self._post(lambda: None))
             raise
+        finally:
+            self.discarded.clear()
         if not job.ended:
             raise ArgumentError(_CLOSED)
-        if job.error is None:
-            return job.result
-        try:
-            raise job.error
-        finally:
-            # Breaks a cycle through the traceback, which would keep views and arrays alive.
-            job.error = None
+        return job.outcome()
+
+    def on_caller(self, work: Callable[[], T]) -> T:
+        """Any thread that works for the running job may call this."""
+        job, errand = self._job, _Job(work)
+        if not job.has_caller:
+            return work()
+        job.inbox.put(errand)
+        while not errand.ended:
+            if job.cancelled:
+                raise StoppedError("stopped at the caller's request")
+            errand.wait_briefly()
+        return errand.outcome()
 
     def when_collected(self, owner: object, work: Callable[[], object]) -> None:
         """Queues the work once the owner is garbage."""
@@ -112,6 +154,7 @@ class Worker:
         self._wait(self._post(self.mark_closed))
         if not self.viewed:
             self._thread.join()
+        self.discarded.clear()
 
     def stop_for_exit(self) -> None:
         """Stops any run, because drivers crash if the process ends while they work."""
@@ -144,10 +187,11 @@ class Worker:
 
     def _wait(self, job: _Job[Any]) -> None:
         while not job.ended and self._thread.is_alive():
-            job.running.acquire(timeout=_WAKE_SECONDS)
+            job.wait_briefly()
 
     def _serve(self) -> None:
         self._library.spw_set_caller(_abi.Caller.PYTHON)
+        _this_thread.worker = self
         while not self._closed or self.viewed:
             self._job = self._jobs.get()
             self._job.perform()

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillway._abi import Access
-from spillway._aliases import find_overlap, identity, outermost
+from spillway._aliases import Located, find_overlap, identity, outermost
 from spillway._array import Array, Memory
 from spillway._conversions import c_layout
 from spillway._errors import ArgumentError, Error
@@ -70,11 +70,13 @@ def as_foreign(array: NDArray[Any] | Foreign, name: str, written: bool) -> Forei
     return array
 
 
-def refuse_loaded(context: "Context", target: Any, name: str, own: Container[Store] = ()) -> None:
+def refuse_loaded(
+    context: "Context", target: Located, name: str, own: Container[Store] = ()
+) -> None:
     """An Array that was loaded from the target would change when that is written."""
 
     def is_loaded() -> bool:
-        loaded = [(s.foreign.source, False) for s in open_inputs(context._worker) if s not in own]
+        loaded = [(s.foreign.located, False) for s in open_inputs(context._worker) if s not in own]
         return find_overlap([*loaded, (target, True)]) is not None
 
     # Recorded launches may be all that keeps such an Array alive.
@@ -90,7 +92,7 @@ def refuse_loaded(context: "Context", target: Any, name: str, own: Container[Sto
 @dataclasses.dataclass
 class _Wrapped:
     name: str
-    values: Any
+    values: Located
     handle: c_void_p
     store: Store | None
     written: bool = False
@@ -160,7 +162,7 @@ class Wrapping:
                 raise ArgumentError(f"{name} belongs to another context; pass its numpy()")
             self._context._array_names.setdefault(array, name)
             return array._unviewed_handle(name)
-        key = identity(array.source if isinstance(array, Foreign) else array)
+        key = identity(array.located if isinstance(array, Foreign) else array)
         if key not in self._wrapped:
             self._wrapped[key] = self._lend(array, name)
         wrapped = self._wrapped[key]
@@ -189,7 +191,7 @@ class Wrapping:
         worker, foreign = self._context._worker, as_foreign(array, name, written=False)
         store = Store(worker, foreign, name, is_output=False)
         handle = create("spw_array_open", worker.handle, byref(store.open()))
-        return _Wrapped(name, foreign.source, handle, store)
+        return _Wrapped(name, foreign.located, handle, store)
 
     def _mark_written(self, wrapped: _Wrapped, given: NDArray[Any] | Foreign, name: str) -> None:
         if wrapped.store:
@@ -230,6 +232,6 @@ class Wrapping:
         except ArgumentError:
             # The library finds overlapping memory, but does not know the names.
             for other in self._wrapped.values():
-                if not other.store and np.may_share_memory(values, other.values):
+                if find_overlap([(values, True), (other.values, True)]):
                     raise _overlap_error(name, other.name) from None
             raise

@@ -76,6 +76,8 @@ typedef struct lookup {
 
 /* Looks the dataset's name up in its file. A link at the name's end is followed for inputs only. */
 MUST_CHECK spw_status look_up_name(hdf5_dataset *self, lookup *found);
+/* Fails for the dataset of fill values that netCDF keeps for a dimension without a variable. */
+MUST_CHECK spw_status check_no_placeholder(hdf5_dataset *self, hid_t dataset);
 /* Whether the elements lie side by side in the file, and where. */
 bool find_plain_elements(hdf5_dataset *self, hid_t creation, uint64_t *offset);
 

@@ -105,6 +105,22 @@ static bool is_dataset(hid_t object) {
     return object >= 0 && H5Iget_type(object) == H5I_DATASET;
 }
 
+spw_status check_no_placeholder(hdf5_dataset *self, hid_t dataset) {
+    char name[128] = "";
+    if (H5Aexists(dataset, "NAME") <= 0)
+        return SPW_OK;
+    const hid_t attribute = hold(self, H5Aopen(dataset, "NAME", H5P_DEFAULT));
+    const hid_t type = hold(self, H5Aget_type(attribute));
+    if (H5Tget_class(type) != H5T_STRING || H5Tis_variable_str(type) ||
+        H5Aget_storage_size(attribute) >= sizeof name || H5Aread(attribute, type, name) < 0 ||
+        !starts_with(name, "This is a netCDF dimension but not a netCDF variable"))
+        return let_go(self, attribute) ? SPW_OK : fail_in_libhdf5(self, "examine");
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s:%s only stands for a netCDF dimension, and has no values; a variable of the "
+                "same name is stored as _nc4_non_coord_%s",
+                self->path, self->name, strrchr(self->name, '/') + 1);
+}
+
 static spw_status find_dataset(hdf5_dataset *self) {
     lookup found;
     spw_status status = look_up_name(self, &found);
@@ -115,7 +131,7 @@ static spw_status find_dataset(hdf5_dataset *self) {
             status = look_up_name(self, &found);
     }
     self->id = found.object;
-    return status;
+    return status ? status : check_no_placeholder(self, self->id);
 }
 
 /* ---- Virtual datasets. libhdf5 gives fill values for any source that it cannot open or that is

@@ -83,7 +83,8 @@ static spw_status find_old(hdf5_dataset *self, old_dataset *old) {
                     "%s:%s is %s, which a dataset would destroy; choose another name", self->path,
                     self->name, H5Iget_type(found.object) == H5I_GROUP ? "a group" : "a type");
     old->id = found.object;
-    return self->array.type ? compare_with_old(self, old) : SPW_OK;
+    status = check_no_placeholder(self, old->id);
+    return !status && self->array.type ? compare_with_old(self, old) : status;
 }
 
 spw_status output_check(hdf5_dataset *self) {

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from spillway import ArgumentError, Context
+from spillway import Context
 from tests.support.command import FAILURE, MIB, WRONG_COMMAND, assert_mentions, limit_file_size
 from tests.support.kernels import AXPY, COPY, assert_same_bits, copy_of, elementwise, noise
 
@@ -154,8 +154,7 @@ def test_python_loads_a_raw_file_of_any_name(opencl_device, tmp_path, dtype):
     np.save(tmp_path / "x.npy", x)
     with Context(opencl_device.id) as context:
         assert np.array_equal(context.load(path, dtype, offset=7).numpy(), x)
-        with pytest.raises(ArgumentError, match="no raw file"):
-            context.load(tmp_path / "x.npy", ">u2")
+        assert np.array_equal(context.load(tmp_path / "x.npy", dtype).numpy(), x)
 
 
 FOREIGN = {

@@ -169,6 +169,16 @@ def test_a_new_shape_keeps_the_fill_value_and_the_room_to_grow(context, path):
         assert np.array_equal(file["x"], np.vstack([GRID, np.full_like(GRID[:1], 7)]))
 
 
+def test_a_netcdf_dimension_is_no_dataset(context, path):
+    name = put(path, "lon", np.zeros(4, "f4"))
+    with h5py.File(path, "r+") as file:
+        file["lon"].make_scale("This is a netCDF dimension but not a netCDF variable.         4")
+        file.create_dataset("lat", data=GRID[0]).make_scale("lat")
+    unreadable(context, name, "_nc4_non_coord_lon")
+    assert "netCDF dimension" in refusal(Error, context.zeros(4, "f4").save, name)
+    assert_same_bits(read(context, f"{path}:/lat"), GRID[0])
+
+
 def test_a_wrong_name_gets_the_right_ones(context, path):
     put(path, "scan/data", GRID)
     put(path, "flat", GRID)

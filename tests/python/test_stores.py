@@ -181,6 +181,25 @@ def test_overlapping_parts_of_an_xarray_are_refused(context):
     assert "overlaps" in message
 
 
+def test_a_loop_over_a_group_may_hold_h5pys_lock(opencl_device, tmp_path):
+    pytest.importorskip("h5py")
+    program = f"""
+import h5py, numpy as np, spillway
+with h5py.File("x.h5", "w") as file, spillway.Context("{opencl_device.id}") as context:
+    file["a"], file["b"] = np.arange(9), np.arange(5)
+    for name, dataset in file.items():
+        context.map("x + 1", x=dataset, out=dataset)
+        print(context.load(file[name]).numpy().max(), context.reduce("sum", "x", x=dataset))
+    file.close()
+    try:
+        context.load(dataset)
+    except spillway.ArgumentError as error:
+        print("closed" in str(error))
+"""
+    ended = run_program([sys.executable, "-c", program], python_environment(), tmp_path, seconds=60)
+    assert ended.stdout.split() == ["9", "45", "5", "15", "True"]
+
+
 def test_no_library_is_imported():
     code = "import spillway, sys; print(*sys.modules)"
     modules = run_program([sys.executable, "-c", code], python_environment()).stdout.split()
@@ -302,6 +321,15 @@ def test_a_store_may_keep_what_it_is_given(context):
     context.map("x", x=GRID, out=Keeper())
     assert sum(values.size for _, values in Keeper.kept) == GRID.size
     assert all(np.array_equal(values, GRID[slices]) for slices, values in Keeper.kept)
+
+
+def test_ctrl_c_within_a_store_reaches_the_caller(context):
+    source = Chunked(GRID, CHUNKS)
+    source.failing, source.failure = (5, 0), KeyboardInterrupt()
+    with pytest.raises(KeyboardInterrupt):
+        context.reduce("max", "x", x=source)
+    source.failing = None
+    assert context.reduce("max", "x", x=source) == GRID.max()
 
 
 def test_a_store_cannot_use_its_context(context):
