@@ -713,17 +713,35 @@ typedef struct spw_operand {
     const void *value;
 } spw_operand;
 
-/* A value for each element of some arrays of one shape. */
+/* Consecutive elements of an array, seen in a shape of their own. */
+typedef struct spw_view {
+    uint64_t first; /* the element of the array at which the view starts */
+    size_t rank;
+    const uint64_t *shape; /* NULL for the whole array in its own shape */
+} spw_view;
+
+/* A value for each element of some arrays, which are broadcast by NumPy's rules. Unlike in NumPy, a
+ * flat array also agrees with any shape of its size. */
 typedef struct spw_formula {
     size_t size;
     const char *expression; /* in C, over the operands and the element's index `i` */
     const spw_operand *operands;
     size_t operand_count;
-    spw_type type;   /* to convert each value to. Default: the type that C gives it */
-    uint64_t count;  /* of elements, where no operand is an array */
-    uint64_t origin; /* the index of the first element, for a part of a larger problem */
-    uint64_t lanes;  /* spw_reduce gives a result for each value of i % lanes. Default: 1 */
-    spw_array *into; /* spw_map writes this array, which may be an operand, and makes none */
+    spw_type type;         /* to convert each value to. Default: the type that C gives it */
+    uint64_t count;        /* of elements, where no operand is an array */
+    uint64_t origin;       /* the index of the first element, for a part of a larger problem */
+    uint64_t lanes;        /* spw_reduce gives a result for each value of i % lanes. Default: 1 */
+    spw_array *into;       /* spw_map writes this array, which may be an operand, and makes none */
+    const spw_view *views; /* NULL, or one for each operand and then one for `into` */
+    /* spw_reduce combines along these axes only, in place of lanes. A negative one counts from the
+     * end. SPW_REDUCTION_ARGMIN and ARGMAX then give positions along the axes, which must adjoin.
+     */
+    const int64_t *axes;
+    size_t axis_count;
+    bool keepdims; /* the axes that spw_reduce combines stay in the result's shape, with length 1 */
+    /* spw_reduce converts its results to this: reals to another real type, or integers to another
+     * integer type. */
+    spw_type result_type;
 } spw_formula;
 
 typedef enum spw_reduction {
@@ -732,7 +750,9 @@ typedef enum spw_reduction {
     SPW_REDUCTION_MIN,  /* the value's own type */
     SPW_REDUCTION_MAX,
     SPW_REDUCTION_ARGMIN, /* int64: the lowest such index */
-    SPW_REDUCTION_ARGMAX
+    SPW_REDUCTION_ARGMAX,
+    SPW_REDUCTION_VAR, /* the variance, over n: float64, or float32 on a device without doubles */
+    SPW_REDUCTION_STD  /* its square root */
 } spw_reduction;
 
 /* Both only record launches, as spw_launch does, and give a new array that is read like any other.

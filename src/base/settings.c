@@ -22,6 +22,7 @@ static const char *const spellings[SETTING_COUNT][SPW_CALLER_COMMAND + 1] = {
     [SETTING_DEFINES] = {"spw_kernel_options.defines", "defines=...", "-D"},
     [SETTING_INCLUDE_DIRS] = {"spw_kernel_options.include_dirs", "include_dirs=...", "-I"},
     [SETTING_LANES] = {"spw_formula.lanes", "lanes=...", "--lanes"},
+    [SETTING_AXIS] = {"spw_formula.axes", "axis=...", "--axis"},
     [SETTING_VERIFY] = {"spw_verify", "Launch.verify", "--verify"},
     [SETTING_TRUST] = {"spw_kernel_options.trust", "Context.kernel(trust=True)", "--trust"},
     [SETTING_MPI] = {"spw_mpi_attach", "spw_mpi_attach", "--mpi"},

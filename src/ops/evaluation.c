@@ -2,10 +2,6 @@
  * kernel. */
 #include "ops/evaluation.h"
 
-#include <ctype.h>
-#include <inttypes.h>
-#include <string.h>
-
 #include "access/lexer.h"
 #include "base/settings.h"
 #include "base/types.h"
@@ -18,29 +14,14 @@ static spw_status check_type(spw_type type, const char *subject) {
     if (type_spelling(type))
         return SPW_OK;
     return fail(SPW_ERROR_ARGUMENT,
-                "%s is of type %s, but expressions take integers, bool, float32 and float64; "
+                "%s is of type %s, but expressions take integers, bool and reals; "
                 "convert it, or write a kernel",
                 subject, type_name(type));
 }
 
-/* A flat array, such as a raw file, agrees with any shape of the same size. */
-static bool shapes_agree(const layout *a, const layout *b) {
-    if (a->rank <= 1 || b->rank <= 1)
-        return a->items == b->items;
-    return a->rank == b->rank && !memcmp(a->shape, b->shape, a->rank * sizeof *a->shape);
-}
-
-static spw_status take_shape(evaluation *self, const spw_array *array, const char *name) {
+static spw_status check_array(const evaluation *self, const spw_array *array, const char *name) {
     if (array->context != self->context)
         return fail(SPW_ERROR_ARGUMENT, "%s is an array of another context", name);
-    if (self->model && !shapes_agree(self->model, &array->layout))
-        return fail(SPW_ERROR_ARGUMENT,
-                    "%s has the shape %s, but an array before it has %s; nothing is broadcast, so "
-                    "give arrays of one size and shape",
-                    name, layout_shape_text(&array->layout).text,
-                    layout_shape_text(self->model).text);
-    if (!self->model || self->model->rank < array->layout.rank)
-        self->model = &array->layout;
     if (array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array for %s is acquired; release it first", name);
     return array_check_contents(array);
@@ -58,7 +39,7 @@ static spw_status take_operand(evaluation *self, const spw_operand *operand) {
     self->formula.inputs[self->formula.input_count++] =
         (input){name, type, .is_array = operand->array != NULL};
     spw_status status = check_type(type, name);
-    return status || !operand->array ? status : take_shape(self, operand->array, name);
+    return status || !operand->array ? status : check_array(self, operand->array, name);
 }
 
 static spw_status take_result(evaluation *self) {
@@ -70,7 +51,7 @@ static spw_status take_result(evaluation *self) {
                     type_name(asked->type), type_name(asked->into->layout.type));
     asked->type = asked->into->layout.type;
     spw_status status = check_type(asked->type, "the result");
-    return status ? status : take_shape(self, asked->into, "the result");
+    return status ? status : check_array(self, asked->into, "the result");
 }
 
 static spw_status take_request(evaluation *self) {
@@ -87,30 +68,21 @@ static spw_status take_request(evaluation *self) {
         status = take_operand(self, &asked->operands[i]);
     if (!status)
         status = take_result(self);
-    if (status)
-        return status;
-    self->count = self->model ? self->model->items : asked->count;
-    if (asked->count && asked->count != self->count)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "the count is %" PRIu64 ", but the arrays have %" PRIu64
-                    " elements; leave it out",
-                    asked->count, self->count);
-    if (self->count > MAX_ARRAY_BYTES || asked->origin >= INT64_MAX - self->count)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "the count must be at most 2^50, and the last index below 2^63");
-    return SPW_OK;
+    return status ? status : evaluation_find_shape(self);
 }
 
-/* An array that the expression never names may still be there to give the shape. */
-static bool gives_the_shape(const evaluation *self, const spw_array *array) {
-    if (!array || &array->layout != self->model)
-        return false;
-    for (size_t i = 0; i < self->formula.input_count; i++) {
-        const spw_array *other = self->asked.operands[i].array;
-        if (other && self->formula.inputs[i].used && other->layout.rank == array->layout.rank)
+/* An array that the expression never names may still be there to give the shape. It does not if an
+ * array that is used, or comes before it, has as many axes and all of the elements. */
+static bool gives_the_shape(const evaluation *self, size_t index) {
+    const spw_operand *operands = self->asked.operands;
+    for (size_t i = 0; operands[index].array && i < self->formula.input_count; i++) {
+        const spw_array *other = operands[i].array;
+        if (other && (self->formula.inputs[i].used || i < index) &&
+            other->layout.items == self->count &&
+            other->layout.rank >= operands[index].array->layout.rank)
             return false;
     }
-    return true;
+    return operands[index].array != NULL;
 }
 
 static spw_status note_surprises(const evaluation *self) {
@@ -123,13 +95,16 @@ static spw_status note_surprises(const evaluation *self) {
     }
     for (size_t i = 0; !status && i < formula->input_count; i++) {
         const char *name = formula->inputs[i].name;
-        if (formula->inputs[i].used || gives_the_shape(self, self->asked.operands[i].array))
+        if (formula->inputs[i].used || gives_the_shape(self, i))
             continue;
         set_message("%s is taken for an operand, and has no effect since the expression does not "
                     "use it",
                     name);
         const token word = token_of(name);
-        if (token_among(&word, "axis dim lane lanes"))
+        if (token_among(&word, "axis dim"))
+            set_message("%s; a reduction takes its axis from %s", current_message(),
+                        setting_name(SETTING_AXIS));
+        if (token_among(&word, "lane lanes"))
             set_message("%s; a reduction gives a result for each column with %s", current_message(),
                         setting_name(SETTING_LANES));
         status = context_note_once(self->context);
@@ -153,29 +128,20 @@ spw_status evaluation_init(evaluation *self, spw_context *context, const spw_for
     if (!status && self->formula.narrowed)
         note(&context->notes, "%s has no doubles, so the expression's numbers are floats",
              context->report.device->id);
-    return status ? status : note_surprises(self);
+    if (status)
+        return status;
+    evaluation_simplify(self);
+    return note_surprises(self);
 }
 
-/* Whether the expression gives the same numbers on any device. Devices differ in their functions,
- * in division, and in converting a number that does not fit an integer. Any name but an operand's
- * may be a function or a cast. */
-static bool rounds_exactly(evaluation *self) {
-    const char *at = self->asked.expression;
-    if (strpbrk(at, "/%") || (self->asked.type && !type_is_real(self->asked.type)))
-        return false;
-    while (*at) {
-        size_t length = identifier_length(at);
-        if (length && !(length == 1 && *at == 'i') && !formula_find_input(&self->formula, at))
-            return false;
-        if (isdigit((unsigned char)*at))
-            length = strspn(at, "0123456789.abcdefABCDEFlLuUxX");
-        at += max_u64(length, 1);
-    }
-    return true;
+void evaluation_finish(evaluation *self) {
+    for (size_t i = 0; i < self->formula.input_count; i++)
+        (void)spw_array_destroy(self->copies[i]);
+    formula_finish(&self->formula);
 }
 
 spw_status evaluation_load(evaluation *self, generated_kernel *written, spw_kernel **kernel) {
-    written->rounds_exactly = rounds_exactly(self);
+    written->rounds_exactly = !self->formula.terms.depends_on_device;
     spw_status status = kernel_generate(self->context, written, kernel);
     if (!status && max_u64((*kernel)->description.facts.max_group_size, 1) < self->target.group) {
         self->target.group = max_u64((*kernel)->description.facts.max_group_size, 1);
@@ -184,8 +150,12 @@ spw_status evaluation_load(evaluation *self, generated_kernel *written, spw_kern
     return status;
 }
 
-static spw_status bind_input(const evaluation *self, const spw_operand *operand, const char *name,
-                             spw_kernel *kernel) {
+static spw_status bind_input(const evaluation *self, size_t index, spw_kernel *kernel) {
+    const spw_operand *operand = &self->asked.operands[index];
+    const input_name parameter = input_parameter(index);
+    const char *name = parameter.text;
+    if (self->copies[index])
+        return spw_bind_array(kernel, name, self->copies[index]);
     if (operand->array) {
         /* The trace would otherwise show the generated parameter's name. */
         array_state *state = &operand->array->state;
@@ -202,12 +172,14 @@ static spw_status bind_input(const evaluation *self, const spw_operand *operand,
                   : SPW_OK;
 }
 
-spw_status evaluation_bind(const evaluation *self, spw_kernel *kernel, spw_array *in,
-                           spw_array *out, const named_size *sizes, size_t size_count) {
-    spw_status status = in ? spw_bind_array(kernel, "in", in) : SPW_OK;
+spw_status evaluation_bind(const evaluation *self, spw_kernel *kernel, uint64_t start,
+                           spw_array *in, spw_array *out, const named_size *sizes,
+                           size_t size_count) {
+    spw_status status =
+        in ? spw_bind_array(kernel, "in", in) : formula_bind_sizes(&self->formula, start, kernel);
     for (size_t i = 0; !status && !in && i < self->formula.input_count; i++)
         if (self->formula.inputs[i].used)
-            status = bind_input(self, &self->asked.operands[i], input_parameter(i).text, kernel);
+            status = bind_input(self, i, kernel);
     for (size_t i = 0; !status && i < size_count; i++)
         status = spw_bind_uint(kernel, sizes[i].name, sizes[i].value);
     if (!status)

@@ -3,6 +3,7 @@
 #ifndef SPW_OPS_FORMULA_H
 #define SPW_OPS_FORMULA_H
 
+#include "ops/space.h"
 #include "ops/terms.h"
 
 enum {
@@ -19,6 +20,8 @@ typedef struct input {
     spw_type type;
     bool is_array;
     bool used;
+    axis_set repeats; /* the axes of the formula's space along which the array is broadcast */
+    uint64_t first;   /* the element of the array at which the operand starts */
 } input;
 
 typedef struct pitfall {
@@ -29,6 +32,10 @@ typedef struct pitfall {
 typedef struct formula {
     input inputs[MOST_INPUTS];
     size_t input_count;
+    space space;
+    /* Each launch keeps to one index of all earlier axes of the space, so that it needs only a
+     * part of a large array that is broadcast along those. */
+    size_t cut;
     terms terms;
     term value;
     pitfall pitfalls[MOST_PITFALLS]; /* the first of each kind */
@@ -56,11 +63,18 @@ static inline spw_type formula_held_as(const formula *self, spw_type type) {
 size_t formula_widest_bytes(const formula *self);
 /* Defines the type `value_t` and three macros. VALUE_AT(at) is the formula's value for one element.
  * LOAD_PACKS(at) fetches `pack` elements of each array, after which PACKED_VALUE(at, k) is the
- * value for element at + k. */
-void formula_write_functions(const formula *self, uint64_t pack, text *out);
-/* Adds a parameter for each input that is used. The arrays are read in this range. */
-void formula_add_parameters(const formula *self, const strided_range *range,
+ * value for element at + k. `is_aligned` promises that `at` is then a multiple of `pack`. */
+void formula_write_functions(const formula *self, uint64_t pack, bool is_aligned, text *out);
+/* Adds the parameters of the inputs that are used. The kernel evaluates the formula for the
+ * elements from `first` to `end`, which are as in generated_add_bounded_array. */
+void formula_add_parameters(const formula *self, const char *first, const char *end,
                             generated_kernel *kernel);
+/* Binds the sizes among those parameters, for a launch whose first element is `start`. */
+MUST_CHECK spw_status formula_bind_sizes(const formula *self, uint64_t start, spw_kernel *kernel);
+
+static inline bool input_is_read_array(const input *self) {
+    return self->used && self->is_array;
+}
 
 typedef struct input_name {
     char text[24];
@@ -71,8 +85,12 @@ input_name input_parameter(size_t index);
 /* A type that moves so many bytes, a power of two up to PACK_BYTES, in one access. */
 const char *carrier_spelling(size_t bytes);
 
-/* Writes the kernel of a map. Beside the inputs it takes the array `out`, the `count` of elements
- * and the `origin`, which is the index of the first element. */
-void map_write(const formula *formula, const kernel_target *target, generated_kernel *kernel);
+/* Writes the kernel of a map, in which a work-item computes `pack` elements. Beside the inputs it
+ * takes the array `out` and these longs:
+ *   start, end   the elements of this launch
+ *   out_start    the element of `out` that element `start` goes to
+ *   origin       the index `i` of element 0 */
+void map_write(const formula *formula, const kernel_target *target, uint64_t pack,
+               generated_kernel *kernel);
 
 #endif

@@ -14,6 +14,7 @@
 
 enum {
     MOST_NESTING = 200,
+    MOST_DEFINITIONS = 512,
     MOST_EXPRESSION_BYTES = 1 << 16
 };
 
@@ -38,6 +39,7 @@ static const struct {
     {"int16_t", SPW_TYPE_INT16},             {"int8_t", SPW_TYPE_INT8},          {"uint64_t", SPW_TYPE_UINT64},
     {"uint32_t", SPW_TYPE_UINT32},           {"uint16_t", SPW_TYPE_UINT16},      {"uint8_t", SPW_TYPE_UINT8},
     {"float", SPW_TYPE_FLOAT32},             {"double", SPW_TYPE_FLOAT64},       {"bool", SPW_TYPE_BOOL},
+    {"half", SPW_TYPE_FLOAT16},
 };
 // clang-format on
 
@@ -124,11 +126,19 @@ static const char *pitfall_of_binary(const char *symbol, term left, term right) 
 
 /* ---- The grammar */
 
+/* A name that the expression gives to a value, as in `d = x - y; d*d`. */
+typedef struct definition {
+    const char *name; /* in the expression */
+    term value;
+} definition;
+
 typedef struct formula_parser {
     formula *formula;
     terms *terms;
     const char *expression, *at;
     unsigned nesting;
+    definition *definitions;
+    size_t definition_count;
 } formula_parser;
 
 #define refuse(self, at, ...)                                                                      \
@@ -323,6 +333,16 @@ input *formula_find_input(formula *self, const char *name) {
     return NULL;
 }
 
+static const definition *find_definition(const formula_parser *self, const char *name) {
+    const size_t length = identifier_length(name);
+    for (size_t i = 0; i < self->definition_count; i++) {
+        const definition *each = &self->definitions[i];
+        if (identifier_length(each->name) == length && !memcmp(each->name, name, length))
+            return each;
+    }
+    return NULL;
+}
+
 static bool is_index(const formula_parser *self, const char *name) {
     return (name_is(name, "i") || name_is(name, "i0")) && !formula_find_input(self->formula, name);
 }
@@ -335,7 +355,8 @@ static spw_status parse_input(formula_parser *self, input *found, const char *na
                       found->name);
     found->used = true;
     *result =
-        term_define(self->terms, held_as(self, found->type), "in%td%s",
+        term_define(self->terms, held_as(self, found->type), "%s(in%td)%s",
+                    found->type == SPW_TYPE_FLOAT16 ? "HALF_VALUE" : "",
                     found - self->formula->inputs, found->type == SPW_TYPE_BOOL ? " != 0" : "");
     result->syntax.is_truth = found->type == SPW_TYPE_BOOL;
     /* `x[i]` is another way to write `x`. */
@@ -369,6 +390,11 @@ static spw_status parse_name(formula_parser *self, term *result) {
     input *found = formula_find_input(self->formula, name);
     if (found)
         return parse_input(self, found, name, result);
+    const definition *defined = find_definition(self, name);
+    if (defined) {
+        *result = defined->value;
+        return SPW_OK;
+    }
     if (is_index(self, name)) {
         *result = term_define(self->terms, SPW_TYPE_INT64, "index");
         return SPW_OK;
@@ -385,8 +411,8 @@ static spw_status parse_unary(formula_parser *self, term *result);
 
 static spw_status parse_bracket(formula_parser *self, term *result) {
     const char *start = self->at;
-    spw_type cast =
-        formula_find_input(self->formula, start) ? SPW_TYPE_NONE : read_type_name(&self->at);
+    bool is_value = formula_find_input(self->formula, start) || find_definition(self, start);
+    spw_type cast = is_value ? SPW_TYPE_NONE : read_type_name(&self->at);
     if (formula_held_as(self->formula, cast) != cast)
         return refuse(self, start, "the device has no doubles; cast to float, or choose another");
     spw_status status = cast ? expect(self, ")", "')' behind the type") : SPW_OK;
@@ -517,6 +543,31 @@ static spw_status parse_choice(formula_parser *self, term *result) {
     return status;
 }
 
+/* An operand or the index before a lone = is left for the error that says that nothing assigns. */
+static bool starts_definition(const formula_parser *self) {
+    const char *behind = skip_blanks(self->at + identifier_length(self->at));
+    return identifier_length(self->at) && behind[0] == '=' && behind[1] != '=' &&
+           !formula_find_input(self->formula, self->at) && !is_index(self, self->at);
+}
+
+static spw_status parse_definition(formula_parser *self) {
+    definition added = {.name = self->at};
+    if (find_definition(self, added.name))
+        return refuse(self, added.name, "%.*s has a value already; choose another name",
+                      (int)identifier_length(added.name), added.name);
+    if (self->definition_count == MOST_DEFINITIONS)
+        return refuse(self, added.name, "an expression names at most %d values; split it",
+                      MOST_DEFINITIONS);
+    advance(self, identifier_length(added.name));
+    advance(self, strlen("="));
+    spw_status status = parse_choice(self, &added.value);
+    if (status)
+        return status;
+    added.value.syntax.is_bare_comparison = false;
+    self->definitions[self->definition_count++] = added;
+    return expect(self, ";", "';' and then the result");
+}
+
 spw_status formula_parse(formula *self, const char *expression, spw_type type,
                          const kernel_target *target) {
     self->terms.widest_real = target->doubles ? SPW_TYPE_FLOAT64 : SPW_TYPE_FLOAT32;
@@ -526,8 +577,14 @@ spw_status formula_parse(formula *self, const char *expression, spw_type type,
     if (formula_held_as(self, type) != type)
         return fail(SPW_ERROR_ARGUMENT,
                     "the device has no doubles; ask for float32, or choose another device");
-    formula_parser parser = {self, &self->terms, expression, skip_blanks(expression), 0};
-    spw_status status = parse_choice(&parser, &self->value);
+    definition definitions[MOST_DEFINITIONS];
+    formula_parser parser = {self, &self->terms, expression, skip_blanks(expression),
+                             .definitions = definitions};
+    spw_status status = SPW_OK;
+    while (!status && starts_definition(&parser))
+        status = parse_definition(&parser);
+    if (!status)
+        status = parse_choice(&parser, &self->value);
     if (!status && *parser.at)
         status = refuse_unexpected(&parser, "an operator or the end");
     if (!status && type)

@@ -16,7 +16,7 @@ term term_define(terms *self, spw_type type, const char *format, ...) {
     int length = vsnprintf(value, sizeof value, format, arguments);
     va_end(arguments);
     self->statements.failed |= length < 0 || (size_t)length >= sizeof value;
-    const char *name = type_spelling(type);
+    const char *name = variable_spelling(type);
     /* The variables are not const, as a precaution: NVRTC follows a chain of const integers by
      * recursion, so a long chain might overflow its stack. No expression has been seen to do so. */
     text_printf(&self->statements, "    %s t%u = (%s)(%s);\n", name, self->count, name, value);
@@ -44,19 +44,32 @@ term term_convert(terms *self, term value, spw_type type) {
         return value;
     if (type == SPW_TYPE_BOOL)
         return term_define(self, type, "t%u != 0", t);
+    /* A float holds every integer that does not overflow a float16, so nothing rounds twice. */
+    if (type == SPW_TYPE_FLOAT16)
+        return term_define(self, type, "HALF_VALUE(%s(t%u))",
+                           value.type == SPW_TYPE_FLOAT64 ? "HALF_OF_DOUBLE" : "HALF_OF_FLOAT", t);
     if (!type_is_real(value.type) || type_is_real(type))
         return term_define(self, type, "t%u", t);
     /* A real that does not fit the integer saturates, and NaN becomes 0. */
-    const char *from = type_spelling(value.type), *to = type_spelling(type);
+    self->depends_on_device = true;
+    const char *from = variable_spelling(value.type), *to = type_spelling(type);
     const char *least = type_limit(type, false), *greatest = type_limit(type, true);
     return term_define(self, type,
                        "t%u != t%u ? 0 : t%u <= (%s)%s ? %s : t%u >= (%s)%s ? %s : (%s)t%u", t, t,
                        t, from, least, least, t, from, greatest, greatest, to, t);
 }
 
+void write_stored(spw_type type, spw_type from, text *out) {
+    const char *to_half = from == SPW_TYPE_FLOAT64 ? "HALF_OF_DOUBLE" : "HALF_OF_FLOAT";
+    text_printf(out, "typedef %s stored_t;\n#define STORED(x) %s(x)\n", type_spelling(type),
+                type == SPW_TYPE_FLOAT16 ? to_half : "(stored_t)");
+}
+
 spw_type common_type(spw_type a, spw_type b) {
     static const spw_type by_rank[] = {SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT32, SPW_TYPE_UINT64,
                                        SPW_TYPE_INT64, SPW_TYPE_UINT32};
+    a = a == SPW_TYPE_FLOAT16 ? SPW_TYPE_FLOAT32 : a;
+    b = b == SPW_TYPE_FLOAT16 ? SPW_TYPE_FLOAT32 : b;
     for (size_t i = 0; i < COUNT_OF(by_rank); i++)
         if (a == by_rank[i] || b == by_rank[i])
             return by_rank[i];
@@ -113,6 +126,7 @@ term term_binary(terms *self, const char *symbol, term left, term right) {
     right = term_convert(self, right, type);
     if (is_comparison(symbol))
         return term_define(self, SPW_TYPE_INT32, "t%u %s t%u", left.number, symbol, right.number);
+    self->depends_on_device |= strchr("/%", symbol[0]) != NULL;
     if (!type_is_real(type) && strchr("/%", symbol[0]))
         return divide_integers(self, symbol[0], left, right);
     return term_define(self, type, "(%s)t%u %s (%s)t%u", wrapping(type), left.number, symbol,
@@ -184,7 +198,7 @@ void function_list(text *out) {
 
 static term absolute(terms *self, term value) {
     if (type_is_real(value.type))
-        return term_define(self, value.type, "fabs(t%u)", value.number);
+        return term_define(self, common_type(value.type, value.type), "fabs(t%u)", value.number);
     term negated = term_unary(self, '-', value);
     if (type_letter(value.type) != 'i')
         return term_convert(self, value, negated.type);
@@ -193,6 +207,7 @@ static term absolute(terms *self, term value) {
 }
 
 term term_call(terms *self, const function *called, spw_type forced, const term *arguments) {
+    self->depends_on_device = true;
     if (called->kind == ABSOLUTE)
         return absolute(self, arguments[0]);
     bool is_extreme = called->kind == LESSER || called->kind == GREATER;
@@ -200,7 +215,7 @@ term term_call(terms *self, const function *called, spw_type forced, const term 
         is_extreme ? common_type(arguments[0].type, arguments[1].type) : SPW_TYPE_FLOAT32;
     /* As in <tgmath.h>, an integer argument counts as a double. */
     for (size_t i = 0; !is_extreme && !forced && i < called->arity; i++)
-        if (arguments[i].type != SPW_TYPE_FLOAT32)
+        if (common_type(arguments[i].type, arguments[i].type) != SPW_TYPE_FLOAT32)
             type = self->widest_real;
     unsigned t[MOST_FUNCTION_ARGUMENTS] = {0};
     for (size_t i = 0; i < called->arity; i++)

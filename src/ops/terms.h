@@ -12,7 +12,12 @@ typedef struct kernel_target {
 } kernel_target;
 
 static inline bool type_is_real(spw_type type) {
-    return type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64;
+    return type == SPW_TYPE_FLOAT16 || type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64;
+}
+
+/* The type of a variable for such a value. A float16 is held as the float that equals it. */
+static inline const char *variable_spelling(spw_type type) {
+    return type_spelling(type == SPW_TYPE_FLOAT16 ? SPW_TYPE_FLOAT32 : type);
 }
 
 /* How the user wrote a term. The parser fills this in, for the search for pitfalls. */
@@ -35,13 +40,20 @@ typedef struct terms {
     text statements;
     unsigned count;
     spw_type widest_real; /* what stands for double on this device */
+    /* Devices differ in their functions, in division, and in converting a number that does not fit
+     * an integer. */
+    bool depends_on_device;
 } terms;
 
 term term_define(terms *self, spw_type type, const char *format, ...) PRINTF_LIKE(3);
 term term_real(terms *self, spw_type type, double value);
 term term_convert(terms *self, term value, spw_type type);
 
-/* The type that C computes in for these operands. It is never narrower than an int. */
+/* Defines `stored_t` for an array of `type`, and STORED(x), which turns a variable of the type
+ * `from` into that. It must not turn a real into an integer. */
+void write_stored(spw_type type, spw_type from, text *out);
+
+/* The type that C computes in for these operands. It is never narrower than an int or a float. */
 spw_type common_type(spw_type a, spw_type b);
 
 /* Whether a binary operator is one of < <= > >= == and !=. */

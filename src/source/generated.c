@@ -25,6 +25,7 @@ static const struct {
     [SPW_TYPE_UINT32] = {"unsigned int", "0u", "4294967295u"},
     [SPW_TYPE_INT64] = {"long", "(-9223372036854775807l - 1)", "9223372036854775807l"},
     [SPW_TYPE_UINT64] = {"unsigned long", "0ul", "18446744073709551615ul"},
+    [SPW_TYPE_FLOAT16] = {"unsigned short"},
     [SPW_TYPE_FLOAT32] = {"float", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
     [SPW_TYPE_FLOAT64] = {"double", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
     [SPW_TYPE_BOOL] = {"unsigned char", "0", "1"},
@@ -90,16 +91,61 @@ static void push_scaled(generated_kernel *self, expression *formula, scaled valu
     push(self, formula, MULTIPLY, 0);
 }
 
-void generated_add_array(generated_kernel *self, const char *name, spw_type type, access_mode mode,
-                         const strided_range *range) {
-    access_model *access = &self->description.access;
+/* Returns NULL if there is no memory. */
+static clause *add_clause(generated_kernel *self, const char *name, spw_type type,
+                          access_mode mode) {
     add_parameter(self, name, SPW_PARAMETER_ARRAY, type, mode == ACCESS_READ);
-    clause *added = self->body.failed ? NULL : access_add_clause(access, mode);
+    clause *added = self->body.failed ? NULL : access_add_clause(&self->description.access, mode);
     if (!added || !(added->text = strdup(name))) {
+        self->body.failed = true;
+        return NULL;
+    }
+    added->parameter = self->description.parameter_count - 1;
+    return added;
+}
+
+static spw_status resolve_in_bound(void *user, const char *name, step *resolved) {
+    kernel_description *description = user;
+    size_t index = description_find(description, name);
+    bool is_group = !strcmp(name, "g"), is_item = !strcmp(name, "i");
+    assert(is_group || is_item || index < description->parameter_count);
+    description->access.uses_group_index |= is_group;
+    *resolved = is_group  ? (step){PUSH_GROUP, 0}
+                : is_item ? (step){PUSH_ITEM, 0}
+                          : (step){PUSH_VALUE, (int64_t)index};
+    return SPW_OK;
+}
+
+/* The library wrote the bound, so only a lack of memory can fail this. */
+static void parse_bound(generated_kernel *self, const char *bound, expression *result) {
+    token_list tokens;
+    if (tokenize(bound, &tokens)) {
         self->body.failed = true;
         return;
     }
-    added->parameter = self->description.parameter_count - 1;
+    expression_parser parser = {tokens.first, resolve_in_bound, &self->description,
+                                SPW_ERROR_SOURCE};
+    self->body.failed |= expression_parse(&parser, result) != SPW_OK;
+    token_list_free(&tokens);
+}
+
+void generated_add_bounded_array(generated_kernel *self, const char *name, spw_type type,
+                                 access_mode mode, const char *first, const char *end) {
+    clause *added = add_clause(self, name, type, mode);
+    if (!added)
+        return;
+    parse_bound(self, first, &added->low);
+    parse_bound(self, end, &added->high);
+    push(self, &added->high, PUSH_NUMBER, 1);
+    push(self, &added->high, SUBTRACT, 0);
+}
+
+void generated_add_array(generated_kernel *self, const char *name, spw_type type, access_mode mode,
+                         const strided_range *range) {
+    access_model *access = &self->description.access;
+    clause *added = add_clause(self, name, type, mode);
+    if (!added)
+        return;
     access->uses_group_index |= range->by_group;
     expression *bounds[] = {&added->low, &added->high};
     for (size_t i = 0; i < COUNT_OF(bounds); i++) {
@@ -152,7 +198,11 @@ static const char opencl_prelude[] = OPENCL_PLACE_TYPE
     "#define SHARED __local\n"
     "#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)\n"
     "#define FLOAT_OF(bits) as_float(bits)\n"
-    "#define DOUBLE_OF(bits) as_double(bits)\n";
+    "#define DOUBLE_OF(bits) as_double(bits)\n"
+    "FUNCTION float HALF_VALUE(ushort bits) { return vload_half(0, (const half *)&bits); }\n"
+    "#define HALF_OF(name, type) FUNCTION ushort name(type x) "
+    "{ ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }\n"
+    "HALF_OF(HALF_OF_FLOAT, float)\n";
 
 static const char cuda_prelude[] = CUDA_TILE_TYPE
     "#define GROUP_INDEX(d) ((d ? blockIdx.y : blockIdx.x) + (d == CUT ? spw_tile.first : 0u))\n"
@@ -163,7 +213,13 @@ static const char cuda_prelude[] = CUDA_TILE_TYPE
     "#define SHARED __shared__\n"
     "#define BARRIER __syncthreads()\n"
     "#define FLOAT_OF(bits) __uint_as_float(bits)\n"
-    "#define DOUBLE_OF(bits) __longlong_as_double((long long)(bits))\n";
+    "#define DOUBLE_OF(bits) __longlong_as_double((long long)(bits))\n"
+    "FUNCTION float HALF_VALUE(unsigned short bits) "
+    "{ float x; asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(x) : \"h\"(bits)); return x; }\n"
+    "FUNCTION unsigned short HALF_OF_FLOAT(float x) { unsigned short bits; "
+    "asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(x)); return bits; }\n"
+    "FUNCTION unsigned short HALF_OF_DOUBLE(double x) { unsigned short bits; "
+    "asm(\"cvt.rn.f16.f64 %0, %1;\" : \"=h\"(bits) : \"d\"(x)); return bits; }\n";
 
 /* These choices never change a result. On a CPU, unrolling only makes compiling slow, and drivers
  * other than PoCL vectorise across work-items by themselves. */
@@ -177,6 +233,8 @@ static void write_prelude(const kernel_description *kernel, const spw_device_inf
     if (!is_cuda && device->doubles)
         text_printf(out, "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
     text_printf(out, "%s", is_cuda ? cuda_prelude : opencl_prelude);
+    if (!is_cuda && device->doubles)
+        text_printf(out, "HALF_OF(HALF_OF_DOUBLE, double)\n");
 }
 
 static void write_head(const kernel_description *kernel, text *out) {

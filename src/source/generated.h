@@ -12,6 +12,8 @@
  *     GLOBAL, SHARED    the address spaces of arrays and of a group's memory
  *     BARRIER           waits for the whole group
  *     FLOAT_OF(bits), DOUBLE_OF(bits)
+ *     HALF_VALUE(bits)  the float that equals a float16, which is held as an unsigned short
+ *     HALF_OF_FLOAT(x), HALF_OF_DOUBLE(x)   the bits of the nearest float16
  *     EACH(k, count)    a short loop, which is unrolled where that pays
  *     SPW_SERIAL        1 if one work-item should do its group's work, in loops that vectorise
  *
@@ -59,6 +61,11 @@ void generated_add_longs(generated_kernel *self, const char *const *names);
 /* The scalars that the range names must have been added. */
 void generated_add_array(generated_kernel *self, const char *name, spw_type type, access_mode mode,
                          const strided_range *range);
+/* For a range that is not strided. `first` and `end` count elements, in the grammar of a
+ * declaration's bounds, over the scalars that have been added and either the index `i` of the
+ * work-item along the cut or the index `g` of its group. */
+void generated_add_bounded_array(generated_kernel *self, const char *name, spw_type type,
+                                 access_mode mode, const char *first, const char *end);
 
 /* Declares the extent, which is a scalar that has been added. */
 void generated_set_extent(generated_kernel *self, const char *name, bool wraps);

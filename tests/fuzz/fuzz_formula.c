@@ -17,7 +17,7 @@ void fuzz_one(char *input, size_t size) {
     REQUIRE(status == SPW_OK || status == SPW_ERROR_ARGUMENT);
     text source = {0};
     if (!status) {
-        formula_write_functions(&read, PACK_BYTES / formula_widest_bytes(&read), &source);
+        formula_write_functions(&read, PACK_BYTES / formula_widest_bytes(&read), true, &source);
         REQUIRE(read.value.type != SPW_TYPE_NONE && text_status(&source) == SPW_OK);
     }
     text_free(&source);

@@ -23,8 +23,10 @@ static void must_compile(generated_kernel *written) {
 static void parse(formula *self, const char *expression, spw_type type) {
     *self = (formula){.inputs = {{"x", type, .is_array = true},
                                  {"b", SPW_TYPE_BOOL, .is_array = true},
-                                 {"a", SPW_TYPE_INT16, .is_array = false}},
-                      .input_count = 3};
+                                 {"a", SPW_TYPE_INT16, .is_array = false},
+                                 {"row", type, .is_array = true, .repeats = 5, .first = 3}},
+                      .input_count = 4,
+                      .space = {3, {5, 6, 7}}};
     assert_ok(formula_parse(self, expression, SPW_TYPE_NONE, &gpu));
 }
 
@@ -32,7 +34,7 @@ static void compile_map(const char *expression, spw_type type) {
     formula formula;
     generated_kernel written;
     parse(&formula, expression, type);
-    map_write(&formula, &gpu, &written);
+    map_write(&formula, &gpu, 2, &written);
     must_compile(&written);
     formula_finish(&formula);
 }
@@ -54,13 +56,15 @@ static void compile_functions(spw_type type) {
     text_free(&expression);
 }
 
-static void compile_levels(spw_reduction reduction, spw_type type, uint64_t lanes) {
+static void compile_levels(spw_reduction reduction, spw_type type, uint64_t lanes, uint64_t slabs) {
     formula formula;
-    parse(&formula, "x", type);
+    parse(&formula, slabs > 1 ? "max(x, row)" : "x", type);
+    type = formula.value.type;
     reducer reducer = reducer_for(reduction, type, &gpu);
     for (int above = 0; above < 2; above++) {
         generated_kernel written;
-        level level = level_make(&gpu, &reducer, above ? NULL : &formula, lanes);
+        level level = level_make(&gpu, &reducer, above ? NULL : &formula, lanes, lanes * 100001,
+                                 lanes * 100001 * slabs);
         level_write(&level, &written);
         must_compile(&written);
         if (!level.wide)
@@ -81,9 +85,10 @@ TEST(reductions_compile) {
         {SPW_REDUCTION_SUM, SPW_TYPE_FLOAT32, 1},    {SPW_REDUCTION_SUM, SPW_TYPE_INT8, 4},
         {SPW_REDUCTION_SUM, SPW_TYPE_FLOAT64, 3},    {SPW_REDUCTION_MEAN, SPW_TYPE_UINT64, 1000},
         {SPW_REDUCTION_MIN, SPW_TYPE_UINT16, 8},     {SPW_REDUCTION_MAX, SPW_TYPE_FLOAT64, 1},
-        {SPW_REDUCTION_ARGMIN, SPW_TYPE_FLOAT64, 2}, {SPW_REDUCTION_ARGMAX, SPW_TYPE_BOOL, 255}};
+        {SPW_REDUCTION_ARGMIN, SPW_TYPE_FLOAT64, 2}, {SPW_REDUCTION_ARGMAX, SPW_TYPE_BOOL, 255},
+        {SPW_REDUCTION_MAX, SPW_TYPE_FLOAT16, 1},    {SPW_REDUCTION_STD, SPW_TYPE_FLOAT32, 4}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        compile_levels(cases[i].reduction, cases[i].type, cases[i].lanes);
+        compile_levels(cases[i].reduction, cases[i].type, cases[i].lanes, 1 + i % 2);
 }
 
 static spw_status compile_store_through(const char *root_type) {
@@ -108,6 +113,10 @@ static spw_status compile_store_through(const char *root_type) {
 
 TEST(operators_compile) {
     compile_map("b ? (x << a) / ~x % a : (short)(-x * 0.5f) >> i", SPW_TYPE_INT64);
+}
+
+TEST(broadcast_halves_compile) {
+    compile_map("d = (half)(x * 0.1 + row); (half)(d * d)", SPW_TYPE_FLOAT16);
 }
 
 TEST(functions_compile) {

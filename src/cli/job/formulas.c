@@ -15,7 +15,7 @@ static const char *const c_names[] = {
     [SPW_TYPE_INT8] = "char",      [SPW_TYPE_UINT8] = "uchar",  [SPW_TYPE_INT16] = "short",
     [SPW_TYPE_UINT16] = "ushort",  [SPW_TYPE_INT32] = "int",    [SPW_TYPE_UINT32] = "uint",
     [SPW_TYPE_INT64] = "long",     [SPW_TYPE_UINT64] = "ulong", [SPW_TYPE_FLOAT32] = "float",
-    [SPW_TYPE_FLOAT64] = "double", [SPW_TYPE_BOOL] = "bool"};
+    [SPW_TYPE_FLOAT64] = "double", [SPW_TYPE_BOOL] = "bool",    [SPW_TYPE_FLOAT16] = "half"};
 
 static bool is_known(spw_type type) {
     return (size_t)type < COUNT_OF(c_names) && c_names[type];
@@ -163,7 +163,7 @@ static job_binding *result_of(const job *job) {
     return &job->bindings[job->binding_count - 1];
 }
 
-static outcome read_options(job *job, spw_formula *formula) {
+static outcome read_options(job *job, spw_formula *formula, int64_t axes[SPW_MAX_RANK]) {
     const request *asked = job->request;
     const job_binding *filled = NULL;
     bool has_array = false;
@@ -179,7 +179,7 @@ static outcome read_options(job *job, spw_formula *formula) {
     if (asked->type && !formula->type)
         return say_error(
             WRONG_COMMAND,
-            "--type %s: expected int8 to int64, uint8 to uint64, float32, float64 or bool",
+            "--type %s: expected int8 to int64, uint8 to uint64, float16, float32, float64 or bool",
             asked->type);
     outcome result = SUCCESS;
     if (asked->count)
@@ -190,6 +190,11 @@ static outcome read_options(job *job, spw_formula *formula) {
                          filled->name);
     if (!result && asked->lanes)
         result = evaluate_count(&(scope){job, NULL, "--lanes"}, asked->lanes, 1, &formula->lanes);
+    if (!result && asked->axis)
+        result = evaluate_counts(&(scope){job, NULL, "--axis"}, asked->axis, -SPW_MAX_RANK,
+                                 SPW_MAX_RANK, (uint64_t *)axes, &formula->axis_count);
+    formula->axes = axes;
+    formula->keepdims = asked->keepdims;
     return result;
 }
 
@@ -201,7 +206,8 @@ static bool mentions(const char *expression, const job_binding *scalar) {
  * library, which would note it as an unused operand. */
 static bool only_serves_others(const job *job, const job_binding *scalar) {
     const request *asked = job->request;
-    bool serves = mentions(asked->count, scalar) || mentions(asked->lanes, scalar);
+    bool serves = mentions(asked->count, scalar) || mentions(asked->lanes, scalar) ||
+                  mentions(asked->axis, scalar);
     for (const job_binding *each = job->bindings; each < result_of(job); each++)
         serves |= !each->held && each != scalar && mentions(each->value, scalar);
     return serves && !scalar->held && !mentions(asked->source, scalar);
@@ -212,6 +218,7 @@ static outcome record_formula(job *job) {
     spw_operand *operands = calloc(count + 1, sizeof *operands);
     uint64_t *scalars = calloc(count + 1, sizeof *scalars);
     spw_formula formula = {sizeof formula, job->request->source, .operands = operands};
+    int64_t axes[SPW_MAX_RANK];
     spw_array **made = &result_of(job)->created;
     outcome result = operands && scalars ? SUCCESS : say_no_memory();
     for (size_t i = 0; !result && i < count; i++) {
@@ -224,7 +231,7 @@ static outcome record_formula(job *job) {
         formula.operand_count += !only_serves_others(job, each);
     }
     if (!result)
-        result = read_options(job, &formula);
+        result = read_options(job, &formula, axes);
     if (!result)
         result = check(job->request->form == FORM_MAP
                            ? spw_map(job->context, &formula, made)

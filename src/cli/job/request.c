@@ -10,11 +10,12 @@
 #define INFER_USAGE "spillway infer FILE[:KERNEL[,KERNEL...]] [NAME=VALUE ...] [options]"
 #define MAP_USAGE "usage: spillway map EXPR [NAME=VALUE ...] -o FILE [options]"
 #define REDUCE_USAGE                                                                               \
-    "usage: spillway reduce sum|min|max|mean|argmin|argmax EXPR [NAME=VALUE ...] [options]"
+    "usage: spillway reduce sum|min|max|mean|var|std|argmin|argmax EXPR [NAME=VALUE ...] "         \
+    "[options]"
 #define HELP_ON_OPERANDS                                                                           \
     "EXPR is a C expression of the names and the element's index i, such as 'a*x + sqrt(y)'.\n\n"  \
     "values:\n"                                                                                    \
-    "  x=data.npy              an array; all have one shape\n"                                     \
+    "  x=data.npy              an array; shapes are broadcast as in NumPy\n"                       \
     "  x=scan.h5:/raw/data     a dataset of an HDF5 file; -o takes that form too\n"                \
     "  x=float32:data.bin      raw elements of that type, or another file converted to it\n"       \
     "  x=uint16:raw,offset=512,big-endian:FILE\n"                                                  \
@@ -60,6 +61,9 @@ static const request_option options[] = {
     {"--type", "TYPE", FORMULAS, TEXT, FIELD(type),
      "convert each value, such as to float32 or uint8"},
     {"--count", "N", FORMULAS, TEXT, FIELD(count), "elements, where no array tells"},
+    {"--axis", "A[,B...]", REDUCE, TEXT, FIELD(axis),
+     "combine along these axes only; -1 is the last"},
+    {"--keepdims", "", REDUCE, FLAG, FIELD(keepdims), "keep the combined axes, with length 1"},
     {"--lanes", "K", REDUCE, TEXT, FIELD(lanes), "one result for each remainder of i / K"},
     {"--json", "", REDUCE, FLAG, FIELD(json), "print the results as JSON"},
     {"-o", "NAME=FILE", RUN, ASSIGNMENT, FIELD(outputs),
@@ -104,8 +108,8 @@ static const request_option options[] = {
 
 static const char *const introductions[] = {
     [FORM_MAP] = MAP_USAGE "\n\nComputes an expression for every element.\n" HELP_ON_OPERANDS,
-    [FORM_REDUCE] = REDUCE_USAGE "\n\nCombines the values of an expression, and prints one result "
-                                 "for each lane.\n" HELP_ON_OPERANDS,
+    [FORM_REDUCE] = REDUCE_USAGE
+    "\n\nCombines the values of an expression: all of them, or along axes.\n" HELP_ON_OPERANDS,
     [FORM_INFER] =
         "usage: " INFER_USAGE "\n\n"
         "Prints the declaration that a kernel's code gives, as a comment to paste above it, with "
@@ -324,7 +328,8 @@ static outcome read_reduction(const char *name, spw_reduction *reduction) {
     static const char *const names[] = {
         [SPW_REDUCTION_SUM] = "sum",       [SPW_REDUCTION_MEAN] = "mean",
         [SPW_REDUCTION_MIN] = "min",       [SPW_REDUCTION_MAX] = "max",
-        [SPW_REDUCTION_ARGMIN] = "argmin", [SPW_REDUCTION_ARGMAX] = "argmax"};
+        [SPW_REDUCTION_ARGMIN] = "argmin", [SPW_REDUCTION_ARGMAX] = "argmax",
+        [SPW_REDUCTION_VAR] = "var",       [SPW_REDUCTION_STD] = "std"};
     for (*reduction = SPW_REDUCTION_SUM; *reduction < COUNT_OF(names); ++*reduction)
         if (same_string(name, names[*reduction]))
             return SUCCESS;

@@ -42,7 +42,8 @@ typedef enum form {
 typedef struct request {
     form form;
     const char *source; /* a file, or the expression of `map` and `reduce` */
-    const char *reduction_name, *result, *type, *count, *lanes;
+    const char *reduction_name, *result, *type, *count, *lanes, *axis;
+    bool keepdims;
     spw_reduction reduction;
     bool json;
     word_list kernels; /* empty: the source's only kernel */
