@@ -454,6 +454,14 @@ class Operand(Structure):
     )
 
 
+class View(Structure):
+    _fields_ = (
+        ("first", u64),
+        ("rank", size_t),
+        ("shape", POINTER(u64)),
+    )
+
+
 class Formula(Structure):
     _fields_ = (
         ("size", size_t),
@@ -465,6 +473,11 @@ class Formula(Structure):
         ("origin", u64),
         ("lanes", u64),
         ("into", handle),
+        ("views", POINTER(View)),
+        ("axes", POINTER(i64)),
+        ("axis_count", size_t),
+        ("keepdims", c_bool),
+        ("result_type", c_int),
     )
 
 
@@ -475,6 +488,8 @@ class Reduction(enum.IntEnum):
     MAX = 3
     ARGMIN = 4
     ARGMAX = 5
+    VAR = 6
+    STD = 7
 
 
 class Sharing(enum.IntEnum):

@@ -1,8 +1,15 @@
-"""Arrays that the library owns, and NumPy's views of them."""
+"""Arrays that the library owns, and NumPy's views of them.
+
+An Array is in one of three states. It has values of its own in the library, or it is a lazy
+expression of such Arrays, or it is a selection from a base that is in one of those two states.
+Before an Array's values change, the lazy Arrays that read them are evaluated.
+"""
 
 import functools
 import logging
 import math
+import weakref
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +19,24 @@ from numpy.typing import DTypeLike, NDArray
 from spillway._abi import Access, Output, Type
 from spillway._conversions import FileName, dtype_of
 from spillway._copying import copy_values
-from spillway._errors import ArgumentError, StoppedError
+from spillway._errors import ArgumentError, Error, StoppedError
+from spillway._expression import C_TYPES, Node, Operation, Part, narrowed, nodes_of, parts_of
+from spillway._habits import Habits
+from spillway._indexing import Selection
 from spillway._library import call, create, load
 
 if TYPE_CHECKING:
     from spillway._context import Context
     from spillway._stores import Foreign, Sliceable, Tensor
+
+# An expression beyond these sizes has its operands evaluated first. The library takes 48 operands,
+# and their arguments must fit 1024 bytes.
+_MOST_OPERATIONS, _MOST_LEAVES = 64, 28
+# A longer expression is not computed again and again, as it would be in a loop that reduces it.
+_MOST_REPEATED_NODES = 12
+_LARGE_BYTES = 16 << 20
+
+_log = logging.getLogger("spillway")
 
 
 class Memory:
@@ -29,8 +48,9 @@ class Memory:
         self.__array_interface__ = {"version": 3, "typestr": "u1", "shape": (nbytes,), "data": data}
 
 
-class Array:
-    """Lives on the device, in host memory or in a file. Made by a `Context`.
+class Array(Habits):
+    """Lives on the device, in host memory or in a file. Made by a `Context`, or from other Arrays
+    by NumPy's operators, ufuncs, reductions and slices.
 
     Launches on it are recorded, and run when its values are asked for.
     """
@@ -38,16 +58,27 @@ class Array:
     def __init__(
         self,
         context: "Context",
-        handle: c_void_p,
+        handle: c_void_p | None,
         layout: tuple[np.dtype[Any], tuple[int, ...]] | None = None,
     ) -> None:
-        self._context, self._worker, self._handle = context, context._worker, handle
+        self._context, self._worker = context, context._worker
+        self._name = ""
         # Why the contents are invalid, after a run that was refused half way.
         self._poison = ""
-        self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
-        info = load().spw_array_description(handle).contents
-        shape: tuple[int, ...] = tuple(info.shape[: info.rank])
-        self._dtype, self._shape = layout or (dtype_of(info.type, info.item_bytes), shape)
+        self._expression: Node | None = None
+        self._was_computed = False
+        self._base: Array | None = None
+        # The lazy Arrays that read this one, by their ids.
+        self._readers: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        if handle:
+            self._adopt(handle)
+        if layout is None:
+            info = load().spw_array_description(handle).contents
+            layout = dtype_of(info.type, info.item_bytes), tuple(info.shape[: info.rank])
+        self._dtype, self._shape = layout
+        self._selection = Selection(0, self._shape)
+        # What bool() gives, unless that follows NumPy. `if array:` may be a test for None.
+        self._truth = True if handle and self._shape else None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -63,6 +94,7 @@ class Array:
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values, after the launches recorded so far."""
+        self._settle()
         return self._worker.run(self._copy)
 
     def item(self) -> Any:
@@ -74,6 +106,7 @@ class Array:
     def view(self, *, writable: bool = False) -> NDArray[Any]:
         """The values without a copy. Until the view and every view of it are gone, any other use
         of this array is an error."""
+        self._owner._settle()
         return self._worker.run(lambda: self._view(Access.WRITE if writable else Access.READ))
 
     def save(self, path: "FileName | Sliceable | Tensor", *, keep: bool = True) -> None:
@@ -82,6 +115,8 @@ class Array:
         up, so that its values go from the device to the target and nowhere else."""
         target = self._context._save_target(path)
         saved = False
+        if not keep:
+            self._settle()
 
         def work() -> None:
             nonlocal saved
@@ -93,27 +128,183 @@ class Array:
         except BaseException:
             # Ctrl-C still has to stop the program when it comes too late to stop the saving.
             if saved:
-                logging.getLogger("spillway").warning("%s was saved before the interrupt", path)
+                _log.warning("%s was saved before the interrupt", path)
             raise
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is not False and self.nbytes > _LARGE_BYTES:
+            _log.warning(
+                "an Array of %d MiB is copied to the host, for a function that does not run on the "
+                "device; where that is meant, pass the Array's numpy() or view()",
+                self.nbytes >> 20,
+            )
         return np.asarray(self.view() if copy is False else self.numpy(), dtype)
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
 
     def __reduce__(self) -> Any:
         raise TypeError("an Array cannot be copied or pickled; use its numpy() instead")
 
     def __repr__(self) -> str:
-        return f"spillway.Array(shape={self._shape}, dtype={self._dtype})"
+        values = self._value_text() or f"shape={self._shape}"
+        return f"spillway.Array({values}, dtype={self._dtype})"
+
+    def __str__(self) -> str:
+        return self._value_text() or repr(self)
+
+    @property
+    def _owner(self) -> "Array":
+        return self if self._base is None else self._base
+
+    def _value_text(self) -> str:
+        """Only a single number is worth running launches for."""
+        try:
+            return "" if self._shape else str(self.numpy())
+        except ArgumentError:
+            return ""
+
+    def _settle(self) -> None:
+        """Evaluates in a job of its own. The operands that nothing else holds are then destroyed
+        before the next job runs any launch, and so are never downloaded."""
+        if self._expression is not None:
+            self._worker.run(self._evaluate)
+
+    def _select(self, selection: Selection) -> "Array":
+        view = Array(self._context, None, (self._dtype, selection.shape))
+        view._base, view._selection = self._owner, selection
+        return view
+
+    def _snapshot(self) -> "Array":
+        """A copy that is recorded now, since a lazy one would keep all of its base alive."""
+        if self._dtype in C_TYPES:
+            return self._worker.run(self._temporary)
+        return self._context.array(self.numpy())
+
+    def _derive(
+        self, build: Callable[..., Node], operands: Sequence[Any], out: "Array | None" = None
+    ) -> "Array":
+        """A lazy Array, or else `out` with new values. `build` gets a node for each Array."""
+
+        def work() -> Array:
+            node = build(*_nodes_for(operands))
+            if out is not None:
+                out._assign(node)
+                return out
+            result = Array(self._context, None, (node.dtype, node.shape))
+            result._defer(node)
+            return result
+
+        if out is not None and out._context is not self._context:
+            raise ArgumentError("out belongs to another context; make it in that of the operands")
+        return self._worker.run(work)
+
+    def _record_reduction(
+        self, name: str, axes: tuple[int, ...], keepdims: bool, dtype: np.dtype[Any] | None
+    ) -> "Array":
+        def work() -> Array:
+            # No axes at all are to the library a new one of length 1.
+            formula = self._context._formula_of(self._node(), self.ndim + (not axes))
+            result = formula.record_reduce(name, None, axes or (0,), keepdims and bool(axes), dtype)
+            self._was_computed, result._truth = True, None
+            return result
+
+        return self._worker.run(work)
 
     # The methods below run on the context's worker thread.
 
+    def _adopt(self, handle: c_void_p) -> None:
+        self._handle = handle
+        self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
+
+    def _defer(self, node: Node) -> None:
+        self._expression = node
+        for part in parts_of(node):
+            part.array._readers[id(self)] = self
+
+    def _node(self) -> Node:
+        """An expression for the present values."""
+        base, selection = self._base, self._selection
+        if base is None:
+            if self._expression is not None:
+                return self._expression
+            self._unviewed_handle()
+            return Part(self._dtype, self._shape, self, 0)
+        if selection.pitch:
+            return self._gathered()._node()
+        if (node := narrowed(base._node(), selection.first, self._shape)) is None:
+            base._evaluate()
+        return node or self._node()
+
+    def _gathered(self) -> "Array":
+        """Copies the rows of a slice with a step. Each is the maximum of the rows up to the next,
+        after the others have been masked, so this streams however long the step is."""
+        assert self._base is not None
+        first, pitch, rows = self._selection.first, self._selection.pitch, self._shape[0] - 1
+        length = math.prod(self._shape[1:])
+        steps = self._base._select(Selection(first, (rows, pitch // length, length)))
+        last = self._base._select(Selection(first + rows * pitch, (length,)))
+        kind = self._dtype.kind
+        least = -np.inf if kind == "f" else np.iinfo(self._dtype).min if kind == "i" else 0
+        operands = {"x": steps, "pitch": pitch, "row": length, "least": self._dtype.type(least)}
+        formula = self._context._formula("i % pitch < row ? x : least", operands, self._dtype)
+        result = self._context._zeros(self._shape, self._dtype)
+        taken = formula.record_reduce("max", None, (1,))
+        result._select(Selection(0, (rows, length)))._assign(taken._node())
+        result._select(Selection(rows * length, (length,)))._assign(last._node())
+        return result
+
+    def _temporary(self) -> "Array":
+        """Records the values into a new Array of their own, and leaves this one as it is."""
+        result = self._context._formula_of(self._node(), self.ndim).map(None)
+        assert isinstance(result, Array)
+        self._was_computed = True
+        return result
+
+    def _part(self) -> Part:
+        """Where a formula finds the values. A lazy Array stays lazy."""
+        node = self._node()
+        return node if isinstance(node, Part) else self._temporary()._part()
+
+    def _evaluate(self) -> None:
+        """Records a lazy Array into values of its own, and lets go of its operands."""
+        if self._expression is None:
+            return
+        formula = self._context._formula_of(self._expression, self.ndim)
+        self._adopt(formula.record_map())
+        self._expression = None
+
+    def _part_to_write(self) -> Part:
+        """Whoever writes the part must call `_before_write` of its array first."""
+        if self._selection.pitch:
+            raise ArgumentError(
+                "a slice with a step cannot be written; assign to all rows, and choose with np.where"
+            )
+        self._owner._evaluate()
+        return Part(self._dtype, self._shape, self._owner, self._selection.first)
+
+    def _before_write(self) -> None:
+        for reader in list(self._readers.values()):
+            try:
+                reader._evaluate()
+            except Error as error:
+                # A view that is in the way can be deleted, but other failures would recur.
+                if not isinstance(error, ArgumentError):
+                    reader._expression, reader._poison = None, str(error)
+                raise
+        self._readers.clear()
+
+    def _assign(self, node: Node) -> None:
+        spare = len(node.shape) - self.ndim
+        if spare > 0 and node.shape[:spare] == (1,) * spare:
+            node = narrowed(node, 0, node.shape[spare:]) or node
+        if np.broadcast_shapes(node.shape, self._shape) != self._shape:
+            raise ValueError(f"could not broadcast shape {node.shape} into shape {self._shape}")
+        if self._expression is not None and node.shape == self._shape and parts_of(node):
+            self._defer(node)
+        # `x[1:] += y` ends by assigning the slice to itself.
+        elif (part := self._part_to_write()).key != node.key:
+            self._context._formula_of(node, self.ndim).map(part)
+
     def _unviewed_handle(self, name: str = "this array") -> c_void_p:
+        self._evaluate()
         if self._poison:
             raise StoppedError(f"{name} has no valid contents: {self._poison}")
         if self._handle.value in self._worker.viewed:
@@ -124,6 +315,11 @@ class Array:
         return self._handle
 
     def _save(self, target: "bytes | Foreign", keep: bool) -> None:
+        if self._base is not None or self._expression is not None:
+            self._temporary()._save(target, keep=False)
+            return
+        if not keep:
+            self._before_write()
         handle = self._unviewed_handle()
         info = load().spw_array_description(handle).contents
         if not isinstance(target, bytes):
@@ -157,12 +353,21 @@ class Array:
         return np.asarray(memory).view(self._dtype).reshape(self._shape)
 
     def _view(self, mode: Access) -> NDArray[Any]:
+        if self._base is not None:
+            return self._selection.of(self._base._view(mode))
+        if mode != Access.READ:
+            self._before_write()
         memory = self._acquire(mode)
         self._worker.when_collected(memory, self._release)
         return self._values_in(memory)
 
     def _copy(self) -> NDArray[Any]:
         values = np.empty(self._shape, self._dtype)
+        if self._base is not None:
+            part = self._part()
+            arguments = part.first * values.itemsize, values.nbytes, values.ctypes.data
+            call("spw_array_read", part.array._unviewed_handle(), *arguments)
+            return values
         memory = self._acquire(Access.READ)
         try:
             copy_values(values, self._values_in(memory))
@@ -180,3 +385,19 @@ class Array:
             copy_values(self._values_in(memory), values)
         finally:
             self._release()
+
+
+def _nodes_for(operands: Sequence[Any]) -> list[Any]:
+    """Replaces each Array by its node. The longest expressions are evaluated first, if the new one
+    would otherwise be too long for one kernel."""
+    nodes = {id(each): each._node() for each in operands if isinstance(each, Array)}
+    lazy = [each for each in operands if isinstance(each, Array)]
+    sizes = {key: len(nodes_of(node)) for key, node in nodes.items()}
+    for array in sorted(lazy, key=lambda each: -sizes[id(each)]):
+        together = nodes_of(*nodes.values())
+        operations = sum(isinstance(node, Operation) for node in together)
+        is_long = operations > _MOST_OPERATIONS or len(together) - operations > _MOST_LEAVES
+        if is_long or (array._was_computed and sizes[id(array)] > _MOST_REPEATED_NODES):
+            array._evaluate()
+            nodes[id(array)] = array._part()
+    return [nodes.get(id(each), each) for each in operands]

@@ -24,7 +24,8 @@ from spillway._conversions import (
     type_of,
 )
 from spillway._errors import ArgumentError, Error, OutOfMemoryError
-from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
+from spillway._expression import Node, render
+from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords, take_axes
 from spillway._kernel import Kernel, Launch
 from spillway._library import call, create, load
 from spillway._reports import ArrayReport, Report, array_report, copy_report
@@ -34,7 +35,7 @@ from spillway._worker import Worker
 from spillway._wrapping import AnyArray, Wrapping, as_foreign, refuse_loaded, refuse_mask
 
 Out = TypeVar("Out", bound=AnyArray)
-Reduction = Literal["sum", "mean", "min", "max", "argmin", "argmax"]
+Reduction = Literal["sum", "mean", "min", "max", "argmin", "argmax", "var", "std"]
 
 
 def _c_strings(texts: Iterable[FileName]) -> Any:
@@ -59,7 +60,7 @@ class Context:
     ) -> None:
         budgets = byte_count(memory, "memory"), byte_count(host_memory, "host_memory")
         options = _abi.Options(sizeof(_abi.Options), c_string(device), *budgets)
-        self._array_names: weakref.WeakKeyDictionary[Array, str] = weakref.WeakKeyDictionary()
+        self._named: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._ndarray_reports: list[ArrayReport] = []
         self._small_copies = SmallCopies()
         self._worker = Worker(progress)
@@ -241,11 +242,13 @@ class Context:
         count: int | None = None,
         **operands: Operand,
     ) -> Any:
-        """Combines an expression's values into a NumPy scalar. With `lanes`, the result is an
-        ndarray, and element `i` counts towards `i % lanes`."""
+        """Combines an expression's values into a NumPy scalar. `axis` and `keepdims` are as in
+        NumPy, unless the expression uses those names. With `lanes`, the result is an ndarray, and
+        element `i` counts towards `i % lanes`."""
+        axes = take_axes(expression, operands)
         refuse_numpy_keywords(reduction, expression, operands)
         arguments = self, expression, operands, dtype, count
-        return self._worker.run(lambda: Formula(*arguments).reduce(reduction, lanes))
+        return self._worker.run(lambda: Formula(*arguments).reduce(reduction, lanes, *axes))
 
     def record_reduce(
         self,
@@ -258,12 +261,13 @@ class Context:
         count: int | None = None,
         **operands: Operand,
     ) -> Array:
-        """As `reduce`, but the result is an `Array` with one element for each lane. Unless an
-        operand is an ndarray, this only records, and reductions that are read later share their
-        trips over the bus."""
+        """As `reduce`, but the result is an `Array`, which without an axis has one element for each
+        lane. Unless an operand is an ndarray, this only records, and reductions that are read
+        later share their trips over the bus."""
+        axes = take_axes(expression, operands)
         refuse_numpy_keywords(reduction, expression, operands)
         arguments = self, expression, operands, dtype, count
-        return self._worker.run(lambda: Formula(*arguments).record_reduce(reduction, lanes))
+        return self._worker.run(lambda: Formula(*arguments).record_reduce(reduction, lanes, *axes))
 
     def _load_object(self, given: object, dtype: DTypeLike | None) -> Array:
         name = f"the {type(given).__name__} that was loaded"
@@ -307,9 +311,20 @@ class Context:
         store = Store(self._worker, target, "the target", is_output=True).open()
         return create("spw_snapshot_create_in", array._handle, byref(store))
 
+    def _name(self, array: Array, name: str) -> None:
+        """An array goes into the report under the first name that it gets."""
+        array._name = array._name or name
+        self._named[id(array)] = array
+
+    def _formula(self, expression: str, operands: Mapping[str, Any], dtype: DTypeLike) -> Formula:
+        return Formula(self, expression, operands, dtype, None)
+
+    def _formula_of(self, node: Node, rank: int) -> Formula:
+        return self._formula(*render(node, rank), node.dtype)
+
     def _report(self) -> Report:
         totals = copy_report(load().spw_context_report(self._worker.handle).contents)
-        owned = [array_report(name, array._handle) for array, name in self._array_names.items()]
+        owned = [array_report(array._name, array._handle) for array in self._named.values()]
         lent = self._ndarray_reports or self._small_copies.latest_reports()
         return dataclasses.replace(totals, arrays=(*owned, *lent))
 

@@ -206,7 +206,7 @@ class Launch:
     def _poison_results(self, where: str) -> None:
         for parameter, (_, value, *_) in self._bindings.items():
             if parameter.written and isinstance(value, Array):
-                value._poison = f"the run that was to write it ended {where}"
+                value._owner._poison = f"the run that was to write it ended {where}"
 
     def _least_budget(self, calls: list[tuple[Any, ...]]) -> int:
         """The least budget that the launch fits, or 0 if it fits the present one."""

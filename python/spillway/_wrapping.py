@@ -122,6 +122,8 @@ class Wrapping:
             for a, w in listed
         )
         self._copies: dict[int | None, str] = {}
+        self._written_ids = {id(a._owner) for a, w in listed if w and isinstance(a, Array)}
+        self._temporaries: list[Array] = []
 
     def __enter__(self) -> "Wrapping":
         return self
@@ -160,8 +162,7 @@ class Wrapping:
         if isinstance(array, Array):
             if array._context is not self._context:
                 raise ArgumentError(f"{name} belongs to another context; pass its numpy()")
-            self._context._array_names.setdefault(array, name)
-            return array._unviewed_handle(name)
+            return self._own_handle(array, name, written)
         key = identity(array.located if isinstance(array, Foreign) else array)
         if key not in self._wrapped:
             self._wrapped[key] = self._lend(array, name)
@@ -176,6 +177,23 @@ class Wrapping:
         listed = list(self._wrapped.values())
         if pair := find_overlap([(wrapped.values, wrapped.written) for wrapped in listed]):
             raise _overlap_error(listed[pair[1]].name, listed[pair[0]].name)
+
+    def _own_handle(self, array: Array, name: str, written: bool) -> c_void_p:
+        """A kernel takes whole arrays, so it reads a copy of a slice or of a reshaped Array."""
+        owner = array._owner
+        if array._selection != owner._selection:
+            if written or id(owner) in self._written_ids:
+                raise ArgumentError(
+                    f"{name} is a slice or a reshape of an Array that would be written; give the "
+                    "kernel its copy(), and assign results back, as in x[1:] = part"
+                )
+            owner = array._temporary()
+            self._temporaries.append(owner)
+        handle = owner._unviewed_handle(name)
+        if written:
+            owner._before_write()
+        self._context._name(owner, name)
+        return handle
 
     def _attempt(self, function: Callable[..., T], *arguments: Any) -> tuple[T] | None:
         """Each array must be given back, whatever has happened to the others."""

@@ -334,14 +334,14 @@ def test_plain_c_gets_no_note(any_context, caplog, expression):
 
 
 def test_a_reduction_notes_pitfalls_and_unused_operands(opencl_device, caplog):
-    """The package refuses an unused `axis` before the library can note it."""
+    """The package takes an unused `axis` before the library can note it."""
     with c_api.open_context(opencl_device.id) as context:
         operands = owned(context, {"x": NONE, "axis": np.int32(1), "spare": NONE})
         c_api.reduce(context, "sum", "0<x<9", operands)
         reduced(context, "sum", "i", gives_the_shape=NONE)
     chain, axis, spare = caplog.messages
     assert_mentions(chain, "chain")
-    assert_mentions(axis, "axis", "spw_formula.lanes")
+    assert_mentions(axis, "axis", "spw_formula.axes")
     assert_mentions(spare, "spare", "no effect")
 
 
@@ -370,7 +370,7 @@ def test_the_command_notes_an_unused_operand_unless_it_serves_another(cli):
     outcome = cli.line("reduce sum x x=x.npy w=2 axis=0 --lanes w")
     assert outcome.stdout.split() == ["6", "9"]
     (note,) = (line for line in outcome.stderr.splitlines() if "note:" in line)
-    assert_mentions(note, "axis", "--lanes")
+    assert_mentions(note, "axis", "--axis")
     cli.refuses(WRONG_COMMAND, cli.words("reduce sum x x=x.npy --count 0"), "--count", "x")
 
 

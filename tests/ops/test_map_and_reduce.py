@@ -49,7 +49,7 @@ def test_map_prints_an_expression_of_the_index(cli):
         ("reduce sum x=x.npy", WRONG_COMMAND, "expression"),
         ("reduce sum i", WRONG_COMMAND, "--count"),
         ("reduce sum x x=x.npy --lanes 0", WRONG_COMMAND, "--lanes"),
-        ("reduce sum x x=x.npy --type half", WRONG_COMMAND, "float32"),
+        ("reduce sum x x=x.npy --type quad", WRONG_COMMAND, "float32"),
         ("reduce sum x x=x.npy --steps 2", WRONG_COMMAND, "--steps"),
         ("reduce sum x x=x.bin", WRONG_COMMAND, "x=float32:x.bin"),
         ("reduce sum x x=absent.npy", FAILURE, "absent.npy"),

@@ -530,10 +530,6 @@ MATRIX = np.arange(12, dtype=np.int32).reshape(3, 4)
 @pytest.mark.parametrize(
     "keyword",
     [
-        {"axis": 1},
-        {"axis": 0},
-        {"axis": (0, 1)},
-        {"keepdims": True},
         {"lane": 4},
         {"initial": 5},
         {"where": MATRIX > 3},
@@ -606,10 +602,10 @@ def test_an_array_used_in_host_memory_has_unknown_traffic(context, axpy_file):
 def test_an_unused_keyword_that_changes_nothing_gets_one_note(context, caplog):
     row = MATRIX[1]
     for _ in range(3):
-        assert context.reduce("sum", "x", x=row, axis=0, keepdims=False) == row.sum()
+        assert context.reduce("sum", "x", x=row, axis=0, keepdims=False, initial=0) == row.sum()
         assert context.map("2<x<5", x=row, scale=2).tolist() == [1] * 4
     starts = [message.split()[0] for message in caplog.messages]
-    assert starts == ["axis", "keepdims", "expression:1:4:", "scale"]
+    assert starts == ["initial", "expression:1:4:", "scale"]
 
 
 @pytest.mark.parametrize("choice", ["gpu", "cuda", "cuda:0", "opencl:99", "pocl"])

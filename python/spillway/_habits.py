@@ -1,0 +1,334 @@
+"""NumPy's operators, functions and methods on an Array. They run on the caller's thread.
+
+What an expression cannot do is left to NumPy, which asks for the values through `__array__`.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from spillway import _ufuncs
+from spillway._errors import ArgumentError
+from spillway._expression import Node, constant
+from spillway._ufuncs import UnsupportedError, checked_dtype
+
+if TYPE_CHECKING:
+    from spillway._array import Array
+
+Axis = int | tuple[int, ...] | None
+
+# These would change a copy on the host, and the Array would stay as it was.
+_WRITING_FUNCTIONS = {"copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"}
+
+
+class _NotAnOperandError(TypeError):
+    """The other side of the operation may know what to do."""
+
+
+class Habits(NDArrayOperatorsMixin):
+    """The base class of Array, and of nothing else."""
+
+    @property
+    def _array(self) -> "Array":
+        return cast("Array", self)
+
+    # ---- Shapes and types
+
+    @property
+    def ndim(self) -> int:
+        return len(self._array.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._array.size * self._array.dtype.itemsize
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return self._array.shape[0]
+
+    def __iter__(self) -> Iterator["Array"]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Array":
+        """A view, as in NumPy. A single element is a copy, since NumPy gives a scalar."""
+        view = self._array._select(self._array._selection.indexed(index))
+        is_scalar = not view.shape and ... not in (index if isinstance(index, tuple) else (index,))
+        return view._snapshot() if is_scalar else view
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        target = self._array._select(self._array._selection.indexed(index))
+        build = functools.partial(_ufuncs.cast, dtype=checked_dtype(target.dtype))
+        target._derive(build, [self._operand(value)], out=target)
+
+    def reshape(self, *shape: Any, order: str = "C") -> "Array":
+        """A view of the same elements in another shape."""
+        if order not in ("C", "A"):
+            raise UnsupportedError("an Array is reshaped in C order only; reshape its numpy()")
+        selection = self._array._selection.reshaped(shape[0] if len(shape) == 1 else shape)
+        return self._array._select(selection)
+
+    def ravel(self) -> "Array":
+        return self.reshape(-1)
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Array":
+        if not copy and self._array.dtype == dtype:
+            return self._array
+        build = functools.partial(_ufuncs.cast, dtype=checked_dtype(dtype))
+        return self._array._derive(build, [self._operand(self)])
+
+    def copy(self) -> "Array":
+        """Like any expression, it takes no memory until it is used or the original is written."""
+        return self.astype(self._array.dtype)
+
+    def tolist(self) -> Any:
+        return self._array.numpy().tolist()
+
+    # ---- Reductions, which only record
+
+    def sum(self, axis: Axis = None, dtype: Any = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("sum", axis, out, dtype=dtype, **more)
+
+    def mean(self, axis: Axis = None, dtype: Any = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("mean", axis, out, dtype=dtype, **more)
+
+    def var(self, axis: Axis = None, dtype: Any = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("var", axis, out, dtype=dtype, **more)
+
+    def std(self, axis: Axis = None, dtype: Any = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("std", axis, out, dtype=dtype, **more)
+
+    def min(self, axis: Axis = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("min", axis, out, **more)
+
+    def max(self, axis: Axis = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("max", axis, out, **more)
+
+    def argmin(self, axis: int | None = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("argmin", axis, out, **more)
+
+    def argmax(self, axis: int | None = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("argmax", axis, out, **more)
+
+    def any(self, axis: Axis = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("any", axis, out, **more)
+
+    def all(self, axis: Axis = None, out: Any = None, **more: Any) -> Any:
+        return self._reduce("all", axis, out, **more)
+
+    def _reduce(self, name: str, axis: Axis, out: Any, **options: Any) -> Any:
+        if isinstance(out, Habits):
+            raise UnsupportedError(f"{name} makes its own result; assign that, as in out[...] = ...")
+        try:
+            if out is not None:
+                raise UnsupportedError
+            return _reduce(self._operand(self), name, axis, **options)
+        except UnsupportedError:
+            return getattr(np.asarray(self), name)(axis=axis, out=out, **options)
+
+    # ---- Elementwise functions
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:  # noqa: A002
+        result = self.copy()
+        for ufunc, bound in ((np.maximum, min), (np.minimum, max)):
+            if type(bound) is int and result.dtype.kind in "iu":
+                limits = np.iinfo(result.dtype)
+                is_beyond = bound < limits.min if ufunc is np.maximum else bound > limits.max
+                bound = None if is_beyond else bound  # noqa: PLW2901
+            result = result if bound is None else ufunc(result, bound)
+        if out is not None:
+            out[...] = result
+        return result if out is None else out
+
+    def round(self, decimals: int = 0, out: Any = None) -> Any:
+        if out is not None or decimals < 0 or self._array.dtype.kind not in "iuf":
+            return _on_host(np.round, [self], decimals=decimals, out=out)
+        if self._array.dtype.kind != "f":
+            return self.copy()
+        return np.rint(self * 10.0**decimals) / 10.0**decimals if decimals else np.rint(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        try:
+            if method != "__call__":
+                raise UnsupportedError
+            if ufunc is np.divmod and not options:
+                return np.floor_divide(*inputs), np.remainder(*inputs)
+            return self._apply(ufunc, inputs, **options)
+        except _NotAnOperandError:
+            return NotImplemented
+        except UnsupportedError:
+            if method == "at" and isinstance(inputs[0], Habits):
+                raise _cannot_write(f"{ufunc.__name__}.at") from None
+        return _on_host(getattr(ufunc, method), inputs, **options)
+
+    def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> Any:
+        if function is np.where and len(arguments) == 3:
+            try:
+                return self._array._derive(_ufuncs.where, [*map(self._operand, arguments)])
+            except (UnsupportedError, _NotAnOperandError):
+                return _on_host(function, arguments)
+        target = arguments[0] if arguments else next(iter(options.values()), None)
+        if function.__name__ in _WRITING_FUNCTIONS and isinstance(target, Habits):
+            raise _cannot_write(function.__name__)
+        # NumPy's own code calls the method of that name, where there is one.
+        own = getattr(function, "_implementation", None)
+        return own(*arguments, **options) if own else NotImplemented
+
+    def _apply(
+        self, ufunc: np.ufunc, inputs: Sequence[Any], out: Any = (None,), **options: Any
+    ) -> "Array":
+        target = out[0]
+        is_plain = options.keys() <= {"dtype", "casting"} and isinstance(target, Habits | None)
+        if not is_plain or not _ufuncs.is_supported(ufunc):
+            raise UnsupportedError
+        operands = [*map(self._operand, inputs)]
+        typed = [constant(0, each.dtype) if isinstance(each, Habits) else each for each in operands]
+        dtype = _ufuncs.result_dtype(ufunc, typed, **options)
+        stored = dtype if target is None else checked_dtype(target.dtype)
+        if not np.can_cast(dtype, stored, options.get("casting", "same_kind")):
+            raise TypeError(f"cannot cast the {dtype} of {ufunc.__name__} to {stored}; use astype")
+        bits = _exponent_bits(operands[1]) if ufunc is np.power and dtype.kind != "f" else 0
+
+        def build(*values: _ufuncs.Value) -> Node:
+            return _ufuncs.cast(_ufuncs.apply(ufunc, values, dtype, bits), stored)
+
+        return self._array._derive(build, operands, out=target)
+
+    def _operand(self, value: Any) -> Any:
+        """An Array, a constant or a weak number. An ndarray is copied, since it may change before
+        the expression runs."""
+        if isinstance(value, Habits):
+            if value._array._context is not self._array._context:
+                raise ArgumentError("the Arrays belong to two contexts; pass the numpy() of one")
+            checked_dtype(value._array.dtype)
+            return value
+        if isinstance(value, int | float) and not isinstance(value, bool | np.generic):
+            return int(value) if isinstance(value, int) else float(value)
+        if not isinstance(value, np.ndarray | np.generic | bool | complex | list | tuple | range):
+            if hasattr(value, "shape") and not hasattr(value, "__array_ufunc__"):
+                raise TypeError(f"a {type(value).__name__} is no operand; give it to Context.load")
+            raise _NotAnOperandError(f"a {type(value).__name__} is no operand for an Array")
+        if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+            raise UnsupportedError(f"a {type(value).__name__} is no operand; use np.asarray")
+        values = np.asarray(value)
+        dtype = checked_dtype(values.dtype.newbyteorder("="))
+        return self._array._context.array(values) if values.shape else constant(values, dtype)
+
+    # ---- An Array as a Python object, and as a number
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return self._compare(np.equal, other, self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare(np.not_equal, other, self is not other)
+
+    def _compare(self, ufunc: np.ufunc, other: object, by_identity: bool) -> Any:
+        """Lists and dictionaries compare their items and then ask for the truth, so the comparison
+        of several elements has that of `is`. What cannot be compared is unequal."""
+        try:
+            result = self._apply(ufunc, (self, other))
+        except (UnsupportedError, _NotAnOperandError):
+            is_object = isinstance(other, Habits) or not hasattr(other, "dtype")
+            return NotImplemented if is_object else _on_host(ufunc, (self, other))
+        except ValueError:
+            if isinstance(other, Habits):
+                return NotImplemented
+            raise
+        if result.size != 1 and isinstance(other, Habits):
+            result._truth = by_identity
+        return result
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.equal(self, value).any())
+
+    def __bool__(self) -> bool:
+        if self._array._truth is not None:
+            return self._array._truth
+        if self._array.size != 1:
+            raise ValueError(
+                f"an Array of {self._array.size} elements is neither true nor false; use its any() "
+                "or all()"
+            )
+        return bool(self._array.item())
+
+    def __float__(self) -> float:
+        return float(self._array.item())
+
+    def __int__(self) -> int:
+        return int(self._array.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self._array.dtype.kind not in "iu":
+            raise TypeError("only an Array of integers without axes can be an index")
+        return int(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._array.item(), digits)
+
+    def __format__(self, how: str) -> str:
+        return format(self._array.item(), how) if how else str(self)
+
+
+def _cannot_write(name: str) -> TypeError:
+    return TypeError(
+        f"{name} cannot write to an Array like this; assign the result, as in out[...] = ..., or "
+        "work on the Array's view(writable=True)"
+    )
+
+
+def _on_host(function: Callable[..., Any], inputs: Sequence[Any], **options: Any) -> Any:
+    def fetched(value: Any) -> Any:
+        return np.asarray(value) if isinstance(value, Habits) else value
+
+    out = options.get("out")
+    if any(isinstance(each, Habits) for each in (out if isinstance(out, tuple) else (out,))):
+        raise _cannot_write(function.__name__.replace("__call__", "this ufunc"))
+    return function(*map(fetched, inputs), **{k: fetched(v) for k, v in options.items()})
+
+
+def _exponent_bits(exponent: Any) -> int:
+    """An integer power refuses negative exponents at once, so an Array of them is read now."""
+    if not isinstance(exponent, Habits):
+        least = greatest = int(getattr(exponent, "value", exponent))
+    elif exponent._array.size:
+        least, greatest = map(int, [exponent.min(), exponent.max()])
+    else:
+        return 0
+    if least < 0:
+        raise ValueError("Integers to negative integer powers are not allowed.")
+    return greatest.bit_length()
+
+
+def _reduce(array: "Array", name: str, axis: Axis, keepdims: bool = False, **options: Any) -> Any:
+    ddof = options.pop("ddof", 0) if name in ("var", "std") else 0
+    if options.keys() - {"dtype"}:
+        raise UnsupportedError
+    # NumPy checks the axes, and tells the type, on at most one element.
+    sample = np.ones([min(length, 1) for length in array.shape], array.dtype)
+    dtype = checked_dtype(getattr(sample, name)(axis=axis, **options).dtype)
+    given = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = tuple(operator.index(each) for each in given) if array.ndim else ()
+    if name in ("any", "all"):
+        misses = array.astype(bool) if name == "any" else np.logical_not(array)
+        count = misses._record_reduction("sum", axes, keepdims, np.dtype(np.int64))
+        return count != 0 if name == "any" else count == 0
+    if options.get("dtype") is not None:
+        if dtype.kind == "b" or (dtype.kind != "f" and name != "sum"):
+            raise UnsupportedError
+        # The library sums in doubles in any case, so only a conversion that loses is needed.
+        is_needless = array.dtype.kind == "f" and np.can_cast(array.dtype, dtype)
+        array = array if is_needless else array.astype(dtype, copy=False)
+    if not ddof:
+        return array._record_reduction(name, axes, keepdims, dtype)
+    count = math.prod(array.shape[each] for each in axes)
+    factor = count / (count - ddof) if count > ddof else math.inf
+    variance = array._record_reduction("var", axes, keepdims, None) * factor
+    return (np.sqrt(variance) if name == "std" else variance).astype(dtype)
