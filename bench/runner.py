@@ -12,6 +12,7 @@ from typing import Any
 
 from bench import (
     devices,
+    expressions,
     files,
     first_use,
     growth,
@@ -33,6 +34,7 @@ from bench.support.table import FAILED, SKIPPED, Row
 BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "owned": streaming.owned,
     "reduce": streaming.sums,
+    "numpy": expressions.fused,
     "together": devices.together,
     "first-sum": first_use.first_sum,
     "array": first_use.array,

@@ -275,7 +275,7 @@ class Array(Habits):
         """Whoever writes the part must call `_before_write` of its array first."""
         if self._selection.pitch:
             raise ArgumentError(
-                "a slice with a step cannot be written; assign to all rows, and choose with np.where"
+                "a slice with a step cannot be written; assign to all rows with np.where"
             )
         self._owner._evaluate()
         return Part(self._dtype, self._shape, self._owner, self._selection.first)

@@ -71,7 +71,7 @@ class Operation(Node):
 
 
 def constant(value: object, dtype: Any) -> Constant:
-    return Constant(np.dtype(dtype), (), np.array(value, dtype)[()])
+    return Constant(np.dtype(dtype), (), np.array(value, dtype).flat[0])
 
 
 def operation(template: str, dtype: Any, *operands: Node) -> Operation:

@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Mapping
 from ctypes import byref, c_int64, c_uint64, c_void_p, sizeof
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -95,7 +95,9 @@ def _broadcast_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
     """The shape that the library will find. Shapes that disagree are left for it to refuse."""
     try:
         others = np.broadcast_shapes(*(shape for shape in shapes if len(shape) > 1))
-        flat = [s for s in shapes if len(s) <= 1 and not (others and math.prod(s) == math.prod(others))]
+        flat = [
+            s for s in shapes if len(s) <= 1 and not (others and math.prod(s) == math.prod(others))
+        ]
         return np.broadcast_shapes(others, *flat)
     except ValueError:
         return max(shapes, key=len)
@@ -128,7 +130,7 @@ class Formula:
         self._arrays = {k: a for k, v in operands.items() if (a := self._take(v, k)) is not None}
         self._scalars = {k: _typed(v, k) for k, v in operands.items() if k not in self._arrays}
 
-    def map(self, given: AnyArray | Part | None) -> Any:
+    def map(self, given: Any) -> AnyArray:
         out = self._take(given, "out", written=True)
         if out is None and given is not None:
             raise TypeError(f"out needs an array, not {type(given).__name__}")
@@ -145,7 +147,7 @@ class Formula:
             struct = self._struct(wrapping, self._arrays, self._known_count(out), out)
             wrapping.refuse_overlaps()
             call("spw_map", self._context._worker.handle, byref(struct), None)
-        return given
+        return cast(AnyArray, given)
 
     def record_map(self) -> c_void_p:
         """The handle of a new array. All array operands must be parts."""
@@ -153,7 +155,9 @@ class Formula:
             struct = self._struct(wrapping, self._arrays, 0)
             return create("spw_map", self._context._worker.handle, byref(struct))
 
-    def reduce(self, reduction: str, lanes: int | None, axes: tuple[int, ...], keepdims: bool) -> Any:
+    def reduce(
+        self, reduction: str, lanes: int | None, axes: tuple[int, ...], keepdims: bool
+    ) -> Any:
         values = self.record_reduce(reduction, lanes, axes, keepdims)._copy()
         return values[0] if lanes is None and not axes and not keepdims else values[()]
 
@@ -183,13 +187,14 @@ class Formula:
                 result._release()
         return result
 
-    def _take(self, value: object, name: str, written: bool = False) -> KnownArray | Part | None:
+    def _take(self, value: Any, name: str, written: bool = False) -> KnownArray | Part | None:
         """A lazy Array or a slice becomes a part of an Array with values of its own."""
         if isinstance(value, Part):
             return value
-        if isinstance(value, Array) and value._context is self._context:
-            if value._base is not None or value._expression is not None:
-                return value._part_to_write() if written else value._part()
+        is_own = isinstance(value, Array) and value._context is self._context
+        if is_own and (value._base is not None or value._expression is not None):
+            part: Part = value._part_to_write() if written else value._part()
+            return part
         return as_array(value, name)
 
     def _inputs(self) -> list[tuple[KnownArray, bool]]:
@@ -218,7 +223,10 @@ class Formula:
         return Array(self._context, create(function, self._context._worker.handle, *arguments))
 
     def _struct(
-        self, wrapping: Wrapping, arrays: Mapping[str, KnownArray | Part], count: int,
+        self,
+        wrapping: Wrapping,
+        arrays: Mapping[str, KnownArray | Part],
+        count: int,
         out: KnownArray | Part | None = None,
     ) -> _abi.Formula:
         listed = [

@@ -124,7 +124,9 @@ class Habits(NDArrayOperatorsMixin):
 
     def _reduce(self, name: str, axis: Axis, out: Any, **options: Any) -> Any:
         if isinstance(out, Habits):
-            raise UnsupportedError(f"{name} makes its own result; assign that, as in out[...] = ...")
+            raise UnsupportedError(
+                f"{name} makes its own result; assign that, as in out[...] = ..."
+            )
         try:
             if out is not None:
                 raise UnsupportedError
@@ -188,9 +190,12 @@ class Habits(NDArrayOperatorsMixin):
         if not is_plain or not _ufuncs.is_supported(ufunc):
             raise UnsupportedError
         operands = [*map(self._operand, inputs)]
-        typed = [constant(0, each.dtype) if isinstance(each, Habits) else each for each in operands]
+        typed = [
+            constant(0, each._array.dtype) if isinstance(each, Habits) else each
+            for each in operands
+        ]
         dtype = _ufuncs.result_dtype(ufunc, typed, **options)
-        stored = dtype if target is None else checked_dtype(target.dtype)
+        stored = dtype if target is None else checked_dtype(target._array.dtype)
         if not np.can_cast(dtype, stored, options.get("casting", "same_kind")):
             raise TypeError(f"cannot cast the {dtype} of {ufunc.__name__} to {stored}; use astype")
         bits = _exponent_bits(operands[1]) if ufunc is np.power and dtype.kind != "f" else 0
@@ -247,7 +252,7 @@ class Habits(NDArrayOperatorsMixin):
         return result
 
     def __contains__(self, value: Any) -> bool:
-        return bool(np.equal(self, value).any())
+        return bool(np.equal(self._array, value).any())
 
     def __bool__(self) -> bool:
         if self._array._truth is not None:
@@ -317,7 +322,7 @@ def _reduce(array: "Array", name: str, axis: Axis, keepdims: bool = False, **opt
     given = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     axes = tuple(operator.index(each) for each in given) if array.ndim else ()
     if name in ("any", "all"):
-        misses = array.astype(bool) if name == "any" else np.logical_not(array)
+        misses = array.astype(bool) if name == "any" else ~array.astype(bool)
         count = misses._record_reduction("sum", axes, keepdims, np.dtype(np.int64))
         return count != 0 if name == "any" else count == 0
     if options.get("dtype") is not None:

@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 _WAY_OUT = "; choose with np.where, write a kernel, or index the array's view() or numpy()"
 
 
+class UnsupportedIndexError(IndexError):
+    """NumPy would take the index."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Selection:
     """Elements from `first` on, in C order. If there is a `pitch`, the rows of the first axis lie
@@ -48,15 +52,19 @@ class Selection:
             chosen = range(length)[item]
             chosen = range(chosen, chosen + 1) if isinstance(chosen, int) else chosen
             if len(chosen) > 1 and chosen.step < 0:
-                raise IndexError(f"an Array cannot be sliced backwards{_WAY_OUT}")
+                raise UnsupportedIndexError(f"an Array cannot be sliced backwards{_WAY_OUT}")
             if rows > 1 and len(chosen) != length:
-                raise IndexError(f"an Array is sliced along its first axis only{_WAY_OUT}")
+                raise UnsupportedIndexError(
+                    f"an Array is sliced along its first axis only{_WAY_OUT}"
+                )
             if rows == 1:
                 first += chosen[0] * stride if chosen else 0
                 rows = len(chosen)
                 pitch = chosen.step * stride if rows > 1 and chosen.step * stride != row else 0
         if pitch and shape[0] == 1:
-            raise IndexError("a slice with a step takes no new first axis; index its copy()")
+            raise UnsupportedIndexError(
+                "a slice with a step takes no new first axis; index its copy()"
+            )
         return Selection(first, shape, pitch) if math.prod(shape) else Selection(0, shape)
 
 
@@ -65,7 +73,7 @@ def _checked(item: Any) -> Any:
         return item
     is_mask = isinstance(item, bool) or getattr(item, "dtype", None) == np.bool_
     if is_mask or getattr(item, "shape", ()) or not hasattr(item, "__index__"):
-        raise IndexError(
+        raise UnsupportedIndexError(
             f"an Array takes integers, slices, None and ... as indices, not this "
             f"{type(item).__name__}{_WAY_OUT}"
         )

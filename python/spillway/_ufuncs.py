@@ -26,8 +26,8 @@ _QUOTIENT = f"(({{0}} - {_FMOD}) / {{1}} - {_OTHER_SIGN.format(_FMOD)})"
 
 _RENAMED = {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _OF_ONE_REAL = (
-    "fabs floor ceil trunc rint sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh "
-    "tanh"
+    "fabs floor ceil trunc rint sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan "
+    "sinh cosh tanh"
 )
 _FOR_ALL = {
     "add": "{0} + {1}",

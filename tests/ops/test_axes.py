@@ -8,10 +8,10 @@ import pytest
 
 from spillway import ArgumentError, Context, _abi
 from tests.support import c_api
-from tests.support.scenarios import seeds
 from tests.support.command import KIB, MIB, WRONG_COMMAND
 from tests.support.kernels import noise
 from tests.support.package import context_fixture, refusal, traffic_of
+from tests.support.scenarios import seeds
 
 context = context_fixture(MIB)
 
@@ -110,7 +110,9 @@ def test_float16_rounds_as_in_numpy(device):
     doubles = np.concatenate([ties, ties * (1 + 1e-12), ties * (1 - 1e-12), [65520, 1e9, np.nan]])
     with Context(device.id, memory=MIB) as context, np.errstate(all="ignore"):
         assert_same(context.map("x + 0", x=halves), halves.astype(np.float32))
-        for values in (doubles.astype(np.float32), doubles)[: 1 + c_api.device_info(context).doubles]:
+        for values in (doubles.astype(np.float32), doubles)[
+            : 1 + c_api.device_info(context).doubles
+        ]:
             assert_same(context.map("(half)x", x=values), values.astype(np.float16))
         assert_same(context.reduce("max", "x", x=halves[:30_000]), halves[29_999])
 
@@ -118,14 +120,22 @@ def test_float16_rounds_as_in_numpy(device):
 def test_a_flat_array_still_agrees_with_any_shape_of_its_size(context):
     flat = np.arange(6, dtype=np.int32)
     for shape in ((2, 3), (6, 1)):
-        assert_same(context.map("x + y", x=flat, y=flat.reshape(shape).copy()), 2 * flat.reshape(shape))
-    assert_same(context.map("x + y", x=flat[:2, None].copy(), y=flat[:3]), flat[:2, None] + flat[:3])
+        assert_same(
+            context.map("x + y", x=flat, y=flat.reshape(shape).copy()), 2 * flat.reshape(shape)
+        )
+    assert_same(
+        context.map("x + y", x=flat[:2, None].copy(), y=flat[:3]), flat[:2, None] + flat[:3]
+    )
 
 
 def test_named_values(context):
     x = np.arange(5, dtype=np.int32)
     assert_same(context.map("d = x - 1; e = d*d; e + d", x=x), (x - 1) ** 2 + x - 1)
-    for expression, mention in [("d = x; d = 1; d", "already"), ("d = x", "';'"), ("d = d; 1", "'d'")]:
+    for expression, mention in [
+        ("d = x; d = 1; d", "already"),
+        ("d = x", "';'"),
+        ("d = d; 1", "'d'"),
+    ]:
         assert mention in refusal(ArgumentError, context.map, expression, x=x)
 
 

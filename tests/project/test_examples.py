@@ -1,5 +1,6 @@
 """The examples, copied out of the checkout and run small. Each checks its own result."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -139,6 +140,13 @@ def test_a_program_notices_a_wrong_kernel(example, opencl_device, name, right, w
 def test_a_program_refuses_a_bad_count(example, opencl_device, count):
     ended = example("saxpy").run_c(opencl_device, count, 1, status=WRONG_COMMAND)
     assert "usage" in ended.stderr
+
+
+def test_cupy_filters_transforms_and_sorts_past_its_budget(example, device):
+    if device.language != "cuda" or not importlib.util.find_spec("cupy"):
+        pytest.skip("needs CuPy and a card")
+    words = "spillway", "exec", "--memory", "128M", "--", sys.executable, "signals.py"
+    example("cupy_signals").run(*words, "--recordings", "10000")
 
 
 def test_a_pattern_is_verified(example, opencl_device):

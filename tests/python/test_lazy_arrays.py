@@ -1,4 +1,4 @@
-"""What lazy Arrays cost, how they meet kernels and files, and what they refuse. Any NumPy will do."""
+"""What lazy Arrays cost, how they meet kernels and files, and what they refuse."""
 
 import numpy as np
 import pytest
@@ -68,7 +68,10 @@ def test_a_workflow_crosses_the_bus_once(opencl_device, tmp_path):
         expected = np.rint(model / 64).astype(np.uint16).reshape(raw.shape)
         assert_same(peak, expected.max(axis=0))
         assert context.report().passes == 1
-        assert traffic_of(context) == (raw.nbytes + dark.nbytes + gain.nbytes, raw.nbytes + dark.nbytes)
+        assert traffic_of(context) == (
+            raw.nbytes + dark.nbytes + gain.nbytes,
+            raw.nbytes + dark.nbytes,
+        )
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected)
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from spillway import Array, Context
 from spillway._ufuncs import is_supported
-from tests.support.scenarios import seeds
 from tests.support.command import KIB
 from tests.support.package import context_fixture
+from tests.support.scenarios import seeds
 
 pytestmark = [
     pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs NumPy 2.1"),
@@ -43,7 +43,9 @@ def outcome(function, *arguments):
     try:
         return function(*arguments)
     except (TypeError, ValueError, OverflowError) as error:
-        return next(kind for kind in (TypeError, ValueError, OverflowError) if isinstance(error, kind))
+        return next(
+            kind for kind in (TypeError, ValueError, OverflowError) if isinstance(error, kind)
+        )
 
 
 def check(context, function, *operands):
@@ -87,7 +89,7 @@ def test_where_c_and_numpy_differ(device):
         (lambda x, y: x % y, "dd"),
         (lambda x, y: (x * y + 0.1) / 3, "eB"),
         (lambda x, y: x ** (y & 63) + x**5, "lB"),
-        (lambda x, y: (x < y) ^ (y == x) ^ (x > 2**70) ^ (-1 < y), "lL"),
+        (lambda x, y: (x < y) ^ (y == x) ^ (x > 2**70) ^ (y > -1), "lL"),
         (lambda x, y: ~(x + y) * 2, "??"),
         (lambda x, y: np.where(x, np.minimum(x, y), 2), "fh"),
         (lambda x, y: np.clip(x, -99, 99).astype("B") - y.clip(-5, 9), "iB"),
@@ -139,7 +141,9 @@ def random_step(rng, pool):
     """One statement on a pool of arrays of shape (n, 6) for some n, as a function of the pool."""
     a, b = rng.integers(len(pool), size=2)
     count = int(rng.integers(1, min(len(pool[a]), len(pool[b])) + 1))
-    here, there = (slice(k := int(rng.integers(len(pool[c]) - count + 1)), k + count) for c in (a, b))
+    here, there = (
+        slice(k := int(rng.integers(len(pool[c]) - count + 1)), k + count) for c in (a, b)
+    )
     return [
         lambda p: p.append(p[a][here] + p[b][there]),
         lambda p: p.append(p[a] - p[b][0]),

@@ -198,7 +198,7 @@ def overwrite(array: Array, values: Any) -> None:
 def destroy(array: Array) -> None:
     """Destroys an array now and raises its failure. The package is left with a null handle."""
     handle, array._handle.value = array._handle.value, None
-    array._context._array_names.pop(array, None)
+    array._context._named.pop(id(array), None)
     on_worker(array, _library.call, "spw_array_destroy", handle)
 
 
