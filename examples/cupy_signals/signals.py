@@ -14,7 +14,7 @@ from cupyx.scipy import ndimage
 
 SAMPLES = 4096
 TAPS = np.array([1, 4, 6, 4, 1], np.float32) / 16
-# FFTs and sorts cannot be cut into tiles, and are quickest if their own arrays fit the budget.
+# The filter streams. FFTs and sorts run whole, so batches keep their scratch memory small.
 BATCH = 1024
 
 parser = argparse.ArgumentParser(description="Filters, FFTs and sorts with CuPy.")

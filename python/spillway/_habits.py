@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from spillway import _ufuncs
 from spillway._errors import ArgumentError
 from spillway._expression import Node, constant
+from spillway._indexing import UnsupportedIndexError
 from spillway._ufuncs import UnsupportedError, checked_dtype
 
 if TYPE_CHECKING:
@@ -180,7 +181,10 @@ class Habits(NDArrayOperatorsMixin):
             raise _cannot_write(function.__name__)
         # NumPy's own code calls the method of that name, where there is one.
         own = getattr(function, "_implementation", None)
-        return own(*arguments, **options) if own else NotImplemented
+        try:
+            return own(*arguments, **options) if own else NotImplemented
+        except UnsupportedIndexError:
+            return _on_host(function, arguments, **options)
 
     def _apply(
         self, ufunc: np.ufunc, inputs: Sequence[Any], out: Any = (None,), **options: Any

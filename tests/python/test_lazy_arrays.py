@@ -182,7 +182,7 @@ def test_other_functions_run_on_the_host_and_a_large_copy_is_noted(context, capl
     x, y = context.array(X), context.zeros(7, np.complex64)
     assert np.array_equal(x, X)
     assert np.allclose(x, X)
-    assert np.sort(x)[-1] == np.maximum.reduce(x) == np.max(x, initial=0) == 999
+    assert np.sort(x)[-1] == np.flip(x)[0] == np.maximum.reduce(x) == np.max(x, initial=0) == 999
     assert (np.prod(x), np.abs(y).sum(), np.shape(x)) == (0, 0, X.shape)
     np.save(tmp_path / "x.npy", x)
     total = X.copy()
