@@ -234,7 +234,7 @@ level level_make(const kernel_target *target, const reducer *reducer, const form
         uint64_t period = lanes / common_divisor(lanes, self.pack);
         self.row = round_down(target->group, period) * self.pack;
     }
-    self.block = min_u64(self.rows * self.row, slab);
+    self.block = max_u64(min_u64(self.rows * self.row, slab), 1);
     self.blocks = divide_up(slab, self.block);
     return self;
 }

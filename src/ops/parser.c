@@ -127,17 +127,17 @@ static const char *pitfall_of_binary(const char *symbol, term left, term right) 
 /* ---- The grammar */
 
 /* A name that the expression gives to a value, as in `d = x - y; d*d`. */
-typedef struct definition {
+typedef struct named_value {
     const char *name; /* in the expression */
     term value;
-} definition;
+} named_value;
 
 typedef struct formula_parser {
     formula *formula;
     terms *terms;
     const char *expression, *at;
     unsigned nesting;
-    definition *definitions;
+    named_value *definitions;
     size_t definition_count;
 } formula_parser;
 
@@ -333,10 +333,10 @@ input *formula_find_input(formula *self, const char *name) {
     return NULL;
 }
 
-static const definition *find_definition(const formula_parser *self, const char *name) {
+static const named_value *find_definition(const formula_parser *self, const char *name) {
     const size_t length = identifier_length(name);
     for (size_t i = 0; i < self->definition_count; i++) {
-        const definition *each = &self->definitions[i];
+        const named_value *each = &self->definitions[i];
         if (identifier_length(each->name) == length && !memcmp(each->name, name, length))
             return each;
     }
@@ -390,7 +390,7 @@ static spw_status parse_name(formula_parser *self, term *result) {
     input *found = formula_find_input(self->formula, name);
     if (found)
         return parse_input(self, found, name, result);
-    const definition *defined = find_definition(self, name);
+    const named_value *defined = find_definition(self, name);
     if (defined) {
         *result = defined->value;
         return SPW_OK;
@@ -551,7 +551,7 @@ static bool starts_definition(const formula_parser *self) {
 }
 
 static spw_status parse_definition(formula_parser *self) {
-    definition added = {.name = self->at};
+    named_value added = {.name = self->at};
     if (find_definition(self, added.name))
         return refuse(self, added.name, "%.*s has a value already; choose another name",
                       (int)identifier_length(added.name), added.name);
@@ -577,7 +577,7 @@ spw_status formula_parse(formula *self, const char *expression, spw_type type,
     if (formula_held_as(self, type) != type)
         return fail(SPW_ERROR_ARGUMENT,
                     "the device has no doubles; ask for float32, or choose another device");
-    definition definitions[MOST_DEFINITIONS];
+    named_value definitions[MOST_DEFINITIONS];
     formula_parser parser = {self, &self->terms, expression, skip_blanks(expression),
                              .definitions = definitions};
     spw_status status = SPW_OK;

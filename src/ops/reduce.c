@@ -289,11 +289,12 @@ static spw_status answer_without_elements(reduction_tree *self) {
     const spw_type type = self->reducer.stored;
     spw_status status = spw_array_create(self->evaluation->context, type, self->shape.rank,
                                          self->shape.lengths, &self->states);
-    if (status || self->reducer.reduction == SPW_REDUCTION_SUM || !self->states->layout.items)
+    const uint64_t bytes = space_elements(&self->shape, 0, 0) * type_bytes(type);
+    if (status || self->reducer.reduction == SPW_REDUCTION_SUM || !bytes)
         return status;
     void *data = NULL;
     status = spw_array_acquire(self->states, SPW_ACCESS_OVERWRITE, &data);
-    for (uint64_t at = 0; !status && at < self->states->layout.bytes; at += type_bytes(type))
+    for (uint64_t at = 0; !status && at < bytes; at += type_bytes(type))
         (void)number_store((number){NUMBER_REAL, .as_real = NAN}, type, (char *)data + at);
     return status ? status : spw_array_release(self->states);
 }

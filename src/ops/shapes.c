@@ -41,44 +41,49 @@ static layout_text space_text(const space *self) {
 
 /* Broadcasts the flat arrays, or the others, into the shape. A flat array, such as a raw file,
  * agrees with the shape of the others if it has that shape's size. */
-static spw_status broadcast_arrays(evaluation *self, const layout *layouts, bool flat) {
+static spw_status broadcast_arrays(evaluation *self, bool flat) {
     const space others = self->shape;
     for (size_t i = 0; i <= self->asked.operand_count; i++) {
-        const layout *each = &layouts[i];
-        if (!array_at(self, i) || (each->rank <= 1) != flat)
+        layout each;
+        spw_status status = array_at(self, i) ? find_layout(self, i, &each) : SPW_OK;
+        if (status)
+            return status;
+        if (!array_at(self, i) || (each.rank <= 1) != flat)
             continue;
-        bool fills = flat && others.rank && each->items == space_elements(&others, 0, 0);
-        if (!fills && !space_broadcast(&self->shape, each))
+        bool fills = flat && others.rank && each.items == space_elements(&others, 0, 0);
+        if (!fills && !space_broadcast(&self->shape, &each))
             return fail(SPW_ERROR_ARGUMENT,
                         "%s has the shape %s, which cannot be broadcast with the shape %s of other "
                         "arrays; counted from the end, their lengths must be equal or 1",
-                        name_at(self, i), layout_shape_text(each).text,
+                        name_at(self, i), layout_shape_text(&each).text,
                         space_text(&self->shape).text);
     }
     return SPW_OK;
 }
 
-static spw_status place_arrays(evaluation *self, const layout *layouts) {
+static spw_status place_arrays(evaluation *self) {
     const size_t last = self->asked.operand_count;
     for (size_t i = 0; i <= last; i++) {
         if (!array_at(self, i))
             continue;
-        const bool is_full = layouts[i].items == self->count;
+        layout each;
+        spw_status status = find_layout(self, i, &each);
+        if (status)
+            return status;
+        const bool is_full = each.items == self->count;
         const uint64_t first = view_at(self, i) ? view_at(self, i)->first : 0;
         space same = self->shape;
-        if (!is_full && (i == last || !space_broadcast(&same, &layouts[i]) ||
+        if (!is_full && (i == last || !space_broadcast(&same, &each) ||
                          space_elements(&same, 0, 0) != self->count))
             return fail(
                 SPW_ERROR_ARGUMENT,
                 "%s has the shape %s, but the arrays are broadcast to %s; give it that shape",
-                name_at(self, i), layout_shape_text(&layouts[i]).text,
-                space_text(&self->shape).text);
+                name_at(self, i), layout_shape_text(&each).text, space_text(&self->shape).text);
         if (i == last) {
             self->into_first = first;
         } else {
             self->formula.inputs[i].first = first;
-            self->formula.inputs[i].repeats =
-                is_full ? 0 : space_repeats(&self->shape, &layouts[i]);
+            self->formula.inputs[i].repeats = is_full ? 0 : space_repeats(&self->shape, &each);
         }
     }
     return SPW_OK;
@@ -104,17 +109,12 @@ static spw_status take_axes(evaluation *self) {
 
 spw_status evaluation_find_shape(evaluation *self) {
     const spw_formula *asked = &self->asked;
-    layout layouts[MOST_INPUTS + 1] = {0};
     bool has_array = false;
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i <= asked->operand_count; i++) {
+    for (size_t i = 0; i <= asked->operand_count; i++)
         has_array |= array_at(self, i) != NULL;
-        status = array_at(self, i) ? find_layout(self, i, &layouts[i]) : SPW_OK;
-    }
+    spw_status status = broadcast_arrays(self, false);
     if (!status)
-        status = broadcast_arrays(self, layouts, false);
-    if (!status)
-        status = broadcast_arrays(self, layouts, true);
+        status = broadcast_arrays(self, true);
     if (status)
         return status;
     if (!has_array)
@@ -128,7 +128,7 @@ spw_status evaluation_find_shape(evaluation *self) {
     if (self->count > MAX_ARRAY_BYTES || asked->origin >= INT64_MAX - self->count)
         return fail(SPW_ERROR_ARGUMENT,
                     "the count must be at most 2^50, and the last index below 2^63");
-    status = place_arrays(self, layouts);
+    status = place_arrays(self);
     return status ? status : take_axes(self);
 }
 

@@ -198,7 +198,9 @@ static const char opencl_prelude[] = OPENCL_PLACE_TYPE
     "#define SHARED __local\n"
     "#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)\n"
     "#define FLOAT_OF(bits) as_float(bits)\n"
-    "#define DOUBLE_OF(bits) as_double(bits)\n"
+    "#define DOUBLE_OF(bits) as_double(bits)\n";
+
+static const char opencl_halves[] =
     "FUNCTION float HALF_VALUE(ushort bits) { return vload_half(0, (const half *)&bits); }\n"
     "#define HALF_OF(name, type) FUNCTION ushort name(type x) "
     "{ ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }\n"
@@ -213,7 +215,10 @@ static const char cuda_prelude[] = CUDA_TILE_TYPE
     "#define SHARED __shared__\n"
     "#define BARRIER __syncthreads()\n"
     "#define FLOAT_OF(bits) __uint_as_float(bits)\n"
-    "#define DOUBLE_OF(bits) __longlong_as_double((long long)(bits))\n"
+    "#define DOUBLE_OF(bits) __longlong_as_double((long long)(bits))\n";
+
+/* NVRTC has no header for float16. */
+static const char cuda_halves[] =
     "FUNCTION float HALF_VALUE(unsigned short bits) "
     "{ float x; asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(x) : \"h\"(bits)); return x; }\n"
     "FUNCTION unsigned short HALF_OF_FLOAT(float x) { unsigned short bits; "
@@ -233,6 +238,10 @@ static void write_prelude(const kernel_description *kernel, const spw_device_inf
     if (!is_cuda && device->doubles)
         text_printf(out, "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
     text_printf(out, "%s", is_cuda ? cuda_prelude : opencl_prelude);
+    const generated_code *code = kernel->code;
+    if (!strstr(text_string(&code->functions), "HALF_"))
+        return;
+    text_printf(out, "%s", is_cuda ? cuda_halves : opencl_halves);
     if (!is_cuda && device->doubles)
         text_printf(out, "HALF_OF(HALF_OF_DOUBLE, double)\n");
 }

@@ -13,7 +13,8 @@
  *     BARRIER           waits for the whole group
  *     FLOAT_OF(bits), DOUBLE_OF(bits)
  *     HALF_VALUE(bits)  the float that equals a float16, which is held as an unsigned short
- *     HALF_OF_FLOAT(x), HALF_OF_DOUBLE(x)   the bits of the nearest float16
+ *     HALF_OF_FLOAT(x), HALF_OF_DOUBLE(x)   the bits of the nearest float16. These three exist
+ *                       only if the kernel's `functions` name one.
  *     EACH(k, count)    a short loop, which is unrolled where that pays
  *     SPW_SERIAL        1 if one work-item should do its group's work, in loops that vectorise
  *
