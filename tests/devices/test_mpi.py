@@ -298,11 +298,14 @@ def test_an_array_that_is_read_anywhere_travels_in_several_messages(cli):
         (2, "map 'x * y + i' x=x.npy y=float64:swapped.npy -o out.npy"),
         (3, "reduce sum 'x * 1e9f + y' x=x.npy y=fortran.npy --json"),
         (4, "reduce argmax x x=swapped.npy --lanes 1000 -o out.npy"),
+        (3, "reduce var x-r x=x.npy r=row.npy --axis 1 -o out.npy"),
+        (2, "map x*c x=x.npy c=column.npy -o out.npy"),
     ],
 )
 def test_formulas_give_the_bits_of_one_process(cli, count, line):
     x = noise((601, 1003), np.float32) * np.logspace(-20, 20, 1003, dtype=np.float32)
     cli.save(x=x, swapped=x.astype(">f4"), fortran=np.asfortranarray(x))
+    cli.save(row=x[0], column=x[:, :1].copy())
     assert_as_one_process(cli, count, cli.words(line))
 
 

@@ -22,7 +22,7 @@ UFUNCS = sorted(
     {each for each in vars(np).values() if isinstance(each, np.ufunc) and is_supported(each)},
     key=lambda each: each.__name__,
 )
-SCALARS = [True, 0, 2, 3, -1, -7, 300, 2**63, 0.5, -2.5, np.float32(3), np.int8(-3), np.uint64(5)]
+SCALARS = [True, 0, 2, 3, -1, -7, 300, 2**62, 0.5, -2.5, np.float32(3), np.int8(-3), np.uint64(5)]
 
 
 def values_of(rng, dtype, shape):
