@@ -20,6 +20,7 @@ RADIUS = 4
 TAPS = np.exp(-0.5 * np.arange(-RADIUS, RADIUS + 1, dtype=np.float32) ** 2)
 TAPS /= TAPS.sum()
 WHITE = 65535
+PLANES = 500
 
 
 def calibration(scan: Any) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -80,14 +81,14 @@ def create_scan(folder: Path, shape: tuple[int, ...], chunks: tuple[int, ...]) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=200, help="voxels a side (%(default)s)")
-    parser.add_argument("--memory", default="16M", help="the budget of device memory (%(default)s)")
+    parser.add_argument("--size", type=int, default=128, help="pixels a side (%(default)s)")
+    parser.add_argument("--memory", default="12M", help="the budget of device memory (%(default)s)")
     parser.add_argument("--device", help="such as cpu, opencl:1 or cuda:0")
     options = parser.parse_args()
     if options.size < 1:
         parser.error("--size must be positive")
     with tempfile.TemporaryDirectory() as folder:
-        scan = create_scan(Path(folder, "scan.zarr"), (options.size,) * 3, (32, 64, 64))
+        scan = create_scan(Path(folder, "scan.zarr"), (PLANES, *[options.size] * 2), (32, 64, 64))
         dark, gain = calibration(scan)
         scan["raw"][...] = dark + np.random.default_rng(1).poisson(500 / gain, scan["raw"].shape)
         with spillway.Context(options.device, memory=options.memory) as context:

@@ -484,7 +484,7 @@ def test_a_small_input_does_not_end_a_chain(context, opencl_device):
 def test_the_microscopy_example_crosses_the_bus_once(device):
     pytest.importorskip("zarr", "3")
     script = ROOT / "examples" / "microscopy" / "run_microscopy.py"
-    words = [sys.executable, script, "--size", "130", "--memory", "6M", "--device", device.id]
+    words = [sys.executable, script, "--size", "90", "--memory", "6M", "--device", device.id]
     printed = run_program(words, python_environment()).stdout
     assert "Checked:" in printed
     assert all(1 <= float(share) < 1.1 for share in re.findall(r"\d\.\d\d", printed))
