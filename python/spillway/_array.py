@@ -24,6 +24,7 @@ from spillway._expression import C_TYPES, Node, Operation, Part, narrowed, nodes
 from spillway._habits import Habits
 from spillway._indexing import Selection
 from spillway._library import call, create, load
+from spillway._on_host import LARGE_BYTES, note_copy
 
 if TYPE_CHECKING:
     from spillway._context import Context
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
 _MOST_OPERATIONS, _MOST_LEAVES = 64, 28
 # A longer expression is not computed again and again, as it would be in a loop that reduces it.
 _MOST_REPEATED_NODES = 12
-_LARGE_BYTES = 16 << 20
 
 _log = logging.getLogger("spillway")
 
@@ -77,8 +77,13 @@ class Array(Habits):
             layout = dtype_of(info.type, info.item_bytes), tuple(info.shape[: info.rank])
         self._dtype, self._shape = layout
         self._selection = Selection(0, self._shape)
-        # What bool() gives, unless that follows NumPy. `if array:` may be a test for None.
-        self._truth = True if handle and self._shape else None
+        self._is_result = False  # as _habits.py defines it
+        # It has axes and came from its context. A single number that operators change is not plain.
+        self._is_plain = bool(handle and self._shape)
+        # What bool() gives for a comparison of two plain Arrays.
+        self._identity: bool | None = None
+        # The values of a result, once its context is closed.
+        self._kept: NDArray[Any] | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -94,6 +99,8 @@ class Array(Habits):
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values, after the launches recorded so far."""
+        if self._kept is not None:
+            return self._kept.copy()
         self._settle()
         return self._worker.run(self._copy)
 
@@ -132,12 +139,11 @@ class Array(Habits):
             raise
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is not False and self.nbytes > _LARGE_BYTES:
-            _log.warning(
-                "an Array of %d MiB is copied to the host, for a function that does not run on the "
-                "device; where that is meant, pass the Array's numpy() or view()",
-                self.nbytes >> 20,
-            )
+        if self._kept is not None:
+            return np.asarray(self._kept if copy is False else self.numpy(), dtype)
+        if copy is not False:
+            note_copy(self.nbytes)
+            self._context._unnoted_bytes += self.nbytes * (self.nbytes <= LARGE_BYTES)
         return np.asarray(self.view() if copy is False else self.numpy(), dtype)
 
     def __reduce__(self) -> Any:
@@ -175,7 +181,7 @@ class Array(Habits):
     def _snapshot(self) -> "Array":
         """A copy that is recorded now, since a lazy one would keep all of its base alive."""
         if self._dtype in C_TYPES:
-            return self._worker.run(self._temporary)
+            return self._worker.run(lambda: self._temporary()._as_result())
         return self._context.array(self.numpy())
 
     def _derive(
@@ -187,10 +193,12 @@ class Array(Habits):
             node = build(*_nodes_for(operands))
             if out is not None:
                 out._assign(node)
+                out._owner._identity = None
+                out._owner._is_plain &= out._owner.size != 1
                 return out
             result = Array(self._context, None, (node.dtype, node.shape))
             result._defer(node)
-            return result
+            return result._as_result()
 
         if out is not None and out._context is not self._context:
             raise ArgumentError("out belongs to another context; make it in that of the operands")
@@ -203,8 +211,8 @@ class Array(Habits):
             # No axes at all are to the library a new one of length 1.
             formula = self._context._formula_of(self._node(), self.ndim + (not axes))
             result = formula.record_reduce(name, None, axes or (0,), keepdims and bool(axes), dtype)
-            self._was_computed, result._truth = True, None
-            return result
+            self._was_computed = True
+            return result._as_result()
 
         return self._worker.run(work)
 
@@ -213,6 +221,12 @@ class Array(Habits):
     def _adopt(self, handle: c_void_p) -> None:
         self._handle = handle
         self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
+
+    def _as_result(self) -> "Array":
+        self._is_result, self._is_plain = True, False
+        if self.nbytes <= LARGE_BYTES:
+            self._context._small_results[id(self)] = self
+        return self
 
     def _defer(self, node: Node) -> None:
         self._expression = node
@@ -225,7 +239,7 @@ class Array(Habits):
         if base is None:
             if self._expression is not None:
                 return self._expression
-            self._unviewed_handle()
+            self._unviewed_handle("an operand")
             return Part(self._dtype, self._shape, self, 0)
         if selection.pitch:
             return self._gathered()._node()

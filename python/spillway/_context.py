@@ -63,6 +63,8 @@ class Context:
         self._named: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._ndarray_reports: list[ArrayReport] = []
         self._small_copies = SmallCopies()
+        self._small_results: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self._unnoted_bytes = 0  # of small Arrays that NumPy has copied to the host
         self._worker = Worker(progress)
         self._worker.when_collected(self, self._worker.mark_closed)
         self._worker.open(options)
@@ -70,7 +72,9 @@ class Context:
     def __enter__(self) -> "Context":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error:
+            self._small_results.clear()
         self.close()
 
     def __reduce__(self) -> Any:
@@ -78,8 +82,16 @@ class Context:
 
     def close(self) -> None:
         """Frees the context's arrays and kernels, and drops launches that have not run. Views stay
-        valid: nothing is freed until the last view is gone."""
-        self._worker.close()
+        valid: nothing is freed until the last view is gone. Small results of NumPy's operators and
+        functions are first computed, and stay readable."""
+        try:
+            for result in list(self._small_results.values()):
+                # A result that cannot be computed is an error only for whoever asks for it.
+                with contextlib.suppress(Error):
+                    result._kept = result.numpy()
+        finally:
+            self._small_results.clear()
+            self._worker.close()
 
     def report(self) -> Report:
         """Covers the launches that have run, and runs none."""

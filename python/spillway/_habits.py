@@ -1,11 +1,16 @@
 """NumPy's operators, functions and methods on an Array. They run on the caller's thread.
 
 What an expression cannot do is left to NumPy, which asks for the values through `__array__`.
+
+A result is an Array that an operator or one of NumPy's functions gave. Code that knows only NumPy
+takes it for an ndarray or a scalar, so a result does on the host whatever else those can do.
 """
 
 import functools
+import logging
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,6 +22,16 @@ from spillway import _ufuncs
 from spillway._errors import ArgumentError
 from spillway._expression import Node, constant
 from spillway._indexing import UnsupportedIndexError
+from spillway._on_host import (
+    LARGE_BYTES,
+    WRITING_FUNCTIONS,
+    WRITING_METHODS,
+    Fetchable,
+    cannot_write,
+    note_copy,
+    on_host,
+    read_only_copy,
+)
 from spillway._ufuncs import UnsupportedError, checked_dtype
 
 if TYPE_CHECKING:
@@ -24,15 +39,19 @@ if TYPE_CHECKING:
 
 Axis = int | tuple[int, ...] | None
 
-# These would change a copy on the host, and the Array would stay as it was.
-_WRITING_FUNCTIONS = {"copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"}
+_REDUCTIONS = {"sum", "mean", "var", "std", "min", "max", "amin", "amax", "argmin", "argmax"}
+_REDUCTIONS |= {"any", "all"}
+_OF_THE_SHAPE = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+_IN_PLACE = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
+
+_log = logging.getLogger("spillway")
 
 
 class _NotAnOperandError(TypeError):
     """The other side of the operation may know what to do."""
 
 
-class Habits(NDArrayOperatorsMixin):
+class Habits(NDArrayOperatorsMixin, Fetchable):
     """The base class of Array, and of nothing else."""
 
     @property
@@ -57,34 +76,66 @@ class Habits(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator["Array"]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, index: Any) -> "Array":
+    def __getitem__(self, index: Any) -> Any:
         """A view, as in NumPy. A single element is a copy, since NumPy gives a scalar."""
-        view = self._array._select(self._array._selection.indexed(index))
+        if self._array._kept is not None:
+            return self._array._kept[index]
+        try:
+            view = self._array._select(self._array._selection.indexed(index))
+        except UnsupportedIndexError:
+            if not self._array._owner._is_result:
+                raise
+            return read_only_copy(self)[index]
         is_scalar = not view.shape and ... not in (index if isinstance(index, tuple) else (index,))
         return view._snapshot() if is_scalar else view
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        is_mask = getattr(index, "dtype", None) == np.bool_ and index.shape == self._array.shape
+        # Unlike an ndarray, a list has no type of its own, and its numbers must fit this one.
+        value = np.array(value, self._array.dtype) if isinstance(value, list | tuple) else value
+        if is_mask and not np.ndim(value):
+            is_number = isinstance(value, int | float)
+            value = (
+                np.array(value, self._array.dtype) if is_number else value.astype(self._array.dtype)
+            )
+            index, value = ..., np.where(index, value, self._array)
         target = self._array._select(self._array._selection.indexed(index))
         build = functools.partial(_ufuncs.cast, dtype=checked_dtype(target.dtype))
         target._derive(build, [self._operand(value)], out=target)
 
-    def reshape(self, *shape: Any, order: str = "C") -> "Array":
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_") or not hasattr(np.ndarray, name):
+                raise AttributeError(f"an Array has no attribute {name!r}")
+            if name in WRITING_METHODS or not self._owner._is_result:
+                raise AttributeError(f"an Array has no {name}; use that of its numpy() or view()")
+            return getattr(read_only_copy(self)[()], name)
+
+    def reshape(self, *shape: Any, order: Any = "C") -> Any:
         """A view of the same elements in another shape."""
+        if self._array._kept is not None:
+            return self._array._kept.reshape(*shape, order=order)
         if order not in ("C", "A"):
             raise UnsupportedError("an Array is reshaped in C order only; reshape its numpy()")
         selection = self._array._selection.reshaped(shape[0] if len(shape) == 1 else shape)
         return self._array._select(selection)
 
-    def ravel(self) -> "Array":
-        return self.reshape(-1)
+    def ravel(self, order: Any = "C") -> Any:
+        return self.reshape(-1, order="C" if order == "K" else order)
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Array":
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
         if not copy and self._array.dtype == dtype:
             return self._array
-        build = functools.partial(_ufuncs.cast, dtype=checked_dtype(dtype))
-        return self._array._derive(build, [self._operand(self)])
+        try:
+            build = functools.partial(_ufuncs.cast, dtype=checked_dtype(dtype))
+            return self._array._derive(build, [self._operand(self)])
+        except UnsupportedError:
+            if not self._array._owner._is_result:
+                raise
+            return np.asarray(self).astype(dtype)
 
-    def copy(self) -> "Array":
+    def copy(self) -> Any:
         """Like any expression, it takes no memory until it is used or the original is written."""
         return self.astype(self._array.dtype)
 
@@ -150,8 +201,12 @@ class Habits(NDArrayOperatorsMixin):
         return result if out is None else out
 
     def round(self, decimals: int = 0, out: Any = None) -> Any:
-        if out is not None or decimals < 0 or self._array.dtype.kind not in "iuf":
-            return _on_host(np.round, [self], decimals=decimals, out=out)
+        if (
+            out is not None
+            or not 0 <= decimals <= sys.float_info.max_10_exp
+            or self._array.dtype.kind not in "iuf"
+        ):
+            return on_host(np.round, [self], decimals=decimals, out=out)
         if self._array.dtype.kind != "f":
             return self.copy()
         return np.rint(self * 10.0**decimals) / 10.0**decimals if decimals else np.rint(self)
@@ -167,24 +222,47 @@ class Habits(NDArrayOperatorsMixin):
             return NotImplemented
         except UnsupportedError:
             if method == "at" and isinstance(inputs[0], Habits):
-                raise _cannot_write(f"{ufunc.__name__}.at") from None
-        return _on_host(getattr(ufunc, method), inputs, **options)
+                raise cannot_write(f"{ufunc.__name__}.at") from None
+        return on_host(getattr(ufunc, method), inputs, **options)
 
     def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> Any:
         if function is np.where and len(arguments) == 3:
             try:
                 return self._array._derive(_ufuncs.where, [*map(self._operand, arguments)])
             except (UnsupportedError, _NotAnOperandError):
-                return _on_host(function, arguments)
-        target = arguments[0] if arguments else next(iter(options.values()), None)
-        if function.__name__ in _WRITING_FUNCTIONS and isinstance(target, Habits):
-            raise _cannot_write(function.__name__)
-        # NumPy's own code calls the method of that name, where there is one.
-        own = getattr(function, "_implementation", None)
+                return on_host(function, arguments)
+        name, target = (
+            function.__name__,
+            arguments[0] if arguments else next(iter(options.values())),
+        )
+        is_array = isinstance(target, Habits)
+        if is_array and (
+            name in WRITING_FUNCTIONS or (name == "nan_to_num" and not options.get("copy", True))
+        ):
+            raise cannot_write(name)
+        if isinstance(options.get("out"), Habits) and name != "clip":
+            raise cannot_write(name)
+        if is_array and arguments and function in _OF_THE_SHAPE:
+            model = np.broadcast_to(np.zeros((), target.dtype), target.shape)
+            return function(model, *arguments[1:], **options)
+        if function is np.ravel and len(arguments) + len(options) == 1:
+            return target.ravel()
+        result = self._call_numpys_own(function, arguments, options)
+        is_number = name in _REDUCTIONS and isinstance(result, Habits) and not result.ndim
+        return result.numpy()[()] if is_number else result
+
+    def _call_numpys_own(self, function: Any, arguments: Any, options: Any) -> Any:
+        """NumPy's own code calls the method of that name, where there is one."""
+        own, context = getattr(function, "_implementation", None), self._array._context
+        before = context._unnoted_bytes
         try:
             return own(*arguments, **options) if own else NotImplemented
         except UnsupportedIndexError:
-            return _on_host(function, arguments, **options)
+            return on_host(function, arguments, **options)
+        finally:
+            # Many small Arrays, such as the rows of one, make a large copy too.
+            note_copy(context._unnoted_bytes - before)
+            context._unnoted_bytes = before
 
     def _apply(
         self, ufunc: np.ufunc, inputs: Sequence[Any], out: Any = (None,), **options: Any
@@ -212,6 +290,8 @@ class Habits(NDArrayOperatorsMixin):
     def _operand(self, value: Any) -> Any:
         """An Array, a constant or a weak number. An ndarray is copied, since it may change before
         the expression runs."""
+        if self._array._kept is not None:
+            raise UnsupportedError("the context is closed; compute on the Array's numpy()")
         if isinstance(value, Habits):
             if value._array._context is not self._array._context:
                 raise ArgumentError("the Arrays belong to two contexts; pass the numpy() of one")
@@ -221,12 +301,19 @@ class Habits(NDArrayOperatorsMixin):
             return int(value) if isinstance(value, int) else float(value)
         if not isinstance(value, np.ndarray | np.generic | bool | complex | list | tuple | range):
             if hasattr(value, "shape") and not hasattr(value, "__array_ufunc__"):
-                raise TypeError(f"a {type(value).__name__} is no operand; give it to Context.load")
+                kind = f"{type(value).__module__}.{type(value).__name__}"
+                raise TypeError(f"a {kind} is no operand; give it to Context.load")
             raise _NotAnOperandError(f"a {type(value).__name__} is no operand for an Array")
         if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
             raise UnsupportedError(f"a {type(value).__name__} is no operand; use np.asarray")
         values = np.asarray(value)
         dtype = checked_dtype(values.dtype.newbyteorder("="))
+        if values.nbytes > LARGE_BYTES:
+            _log.warning(
+                "an ndarray of %d MiB is copied, since it could change before the expression runs; "
+                "Context.load would read it in place",
+                values.nbytes >> 20,
+            )
         return self._array._context.array(values) if values.shape else constant(values, dtype)
 
     # ---- An Array as a Python object, and as a number
@@ -240,27 +327,39 @@ class Habits(NDArrayOperatorsMixin):
         return self._compare(np.not_equal, other, self is not other)
 
     def _compare(self, ufunc: np.ufunc, other: object, by_identity: bool) -> Any:
-        """Lists and dictionaries compare their items and then ask for the truth, so the comparison
-        of several elements has that of `is`. What cannot be compared is unequal."""
+        """Lists compare their items and then ask for the truth. So that they can hold the Arrays
+        that a context makes, the comparison of two of those has the truth of `is`."""
+        are_plain = isinstance(other, Habits) and self._array._is_plain and other._array._is_plain
         try:
             result = self._apply(ufunc, (self, other))
-        except (UnsupportedError, _NotAnOperandError):
-            is_object = isinstance(other, Habits) or not hasattr(other, "dtype")
-            return NotImplemented if is_object else _on_host(ufunc, (self, other))
-        except ValueError:
-            if isinstance(other, Habits):
+        except _NotAnOperandError:
+            return NotImplemented
+        except (UnsupportedError, ValueError) as error:
+            if are_plain:
                 return NotImplemented
-            raise
-        if result.size != 1 and isinstance(other, Habits):
-            result._truth = by_identity
+            if isinstance(error, ValueError):
+                raise
+            values = np.asarray(self)
+            return on_host(values.__eq__ if ufunc is np.equal else values.__ne__, [other])
+        if are_plain:
+            result._identity = by_identity
         return result
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.equal(self._array, value).any())
 
     def __bool__(self) -> bool:
-        if self._array._truth is not None:
-            return self._array._truth
+        if self._array._identity is not None:
+            _log.warning(
+                "`==` or `!=` between two Arrays is used as a condition, and tells whether they "
+                "are one object; write `is` for that, or (a == b).all() to compare their values"
+            )
+            return self._array._identity
+        # `if array:` may be a test for None.
+        if self._array._is_plain:
+            if self._array.size == 1:
+                _log.warning("an Array counts as true whatever its value; test its item() instead")
+            return True
         if self._array.size != 1:
             raise ValueError(
                 f"an Array of {self._array.size} elements is neither true nor false; use its any() "
@@ -286,21 +385,18 @@ class Habits(NDArrayOperatorsMixin):
         return format(self._array.item(), how) if how else str(self)
 
 
-def _cannot_write(name: str) -> TypeError:
-    return TypeError(
-        f"{name} cannot write to an Array like this; assign the result, as in out[...] = ..., or "
-        "work on the Array's view(writable=True)"
-    )
+def _in_place(name: str) -> Callable[[Habits, Any], Any]:
+    """NumPy's scalars never change, so `total += x` must leave the other names of `total` alone."""
+
+    def method(self: Habits, other: Any) -> Any:
+        is_scalar = self._array._is_result and not self.ndim
+        return getattr(NDArrayOperatorsMixin, f"__{'' if is_scalar else 'i'}{name}__")(self, other)
+
+    return method
 
 
-def _on_host(function: Callable[..., Any], inputs: Sequence[Any], **options: Any) -> Any:
-    def fetched(value: Any) -> Any:
-        return np.asarray(value) if isinstance(value, Habits) else value
-
-    out = options.get("out")
-    if any(isinstance(each, Habits) for each in (out if isinstance(out, tuple) else (out,))):
-        raise _cannot_write(function.__name__.replace("__call__", "this ufunc"))
-    return function(*map(fetched, inputs), **{k: fetched(v) for k, v in options.items()})
+for _name in _IN_PLACE.split():
+    setattr(Habits, f"__i{_name}__", _in_place(_name))
 
 
 def _exponent_bits(exponent: Any) -> int:
@@ -318,6 +414,7 @@ def _exponent_bits(exponent: Any) -> int:
 
 def _reduce(array: "Array", name: str, axis: Axis, keepdims: bool = False, **options: Any) -> Any:
     ddof = options.pop("ddof", 0) if name in ("var", "std") else 0
+    ddof = options.pop("correction", ddof) if name in ("var", "std") else 0
     if options.keys() - {"dtype"}:
         raise UnsupportedError
     # NumPy checks the axes, and tells the type, on at most one element.

@@ -63,7 +63,7 @@ class Selection:
                 pitch = chosen.step * stride if rows > 1 and chosen.step * stride != row else 0
         if pitch and shape[0] == 1:
             raise UnsupportedIndexError(
-                "a slice with a step takes no new first axis; index its copy()"
+                f"an Array takes a step along its first axis only{_WAY_OUT}"
             )
         return Selection(first, shape, pitch) if math.prod(shape) else Selection(0, shape)
 

@@ -36,9 +36,9 @@ void evaluation_simplify(evaluation *self);
 
 /* ---- segments.c: keeping launches within the budget. No choice here changes a result. */
 
-/* Chooses the formula's cut, and records copies of operands that cannot share a window. */
+/* Chooses the formula's split, and records copies of operands that cannot share a window. */
 MUST_CHECK spw_status evaluation_prepare(evaluation *self);
-/* Whether the formula's cut may be this axis at some budget. */
+/* Whether the formula's split may be this axis at some budget. */
 bool evaluation_may_cut(const evaluation *self, size_t axis);
 /* How many elements a segment should have, if its launch moves so many bytes for each beside those
  * of the formula's arrays. It is a multiple of every pack. */

@@ -163,10 +163,10 @@ void formula_write_functions(const formula *self, uint64_t pack, bool is_aligned
 
 /* ---- The part of an array that a work-item reads: whole rows of it, as space.h explains */
 
-/* With a cut, the rows of an input count from the parameter base<k>, and otherwise from its first
+/* With a split, the rows of an input count from the parameter base<k>, and otherwise from its first
  * element. */
 static bool has_base(const formula *self, const input *read) {
-    return self->cut && read->repeats;
+    return self->split && read->repeats;
 }
 
 static void write_lengths(const space *space, size_t from, axis_set without, text *out) {
@@ -181,14 +181,14 @@ static void write_lengths(const space *space, size_t from, axis_set without, tex
 static void write_bound(const formula *self, size_t index, const char *element, bool is_end,
                         text *out) {
     const input *read = &self->inputs[index];
-    const size_t axis = space_find_rows(&self->space, read->repeats, self->cut).axis;
+    const size_t axis = space_find_rows(&self->space, read->repeats, self->split).axis;
     if (has_base(self, read) || read->first)
         text_printf(out, "%s%zu + ", has_base(self, read) ? "base" : "first", index);
     if (axis == self->space.rank) {
         text_printf(out, "%s", element);
         return;
     }
-    if (axis == self->cut) {
+    if (axis == self->split) {
         text_printf(out, "(0");
     } else {
         text_printf(out, "((%s - %d) / ", element, is_end);
@@ -233,16 +233,16 @@ spw_status formula_bind_sizes(const formula *self, uint64_t start, spw_kernel *k
     spw_status status = SPW_OK;
     for (size_t axis = 1; !status && axis < space->rank && broadcasts(self); axis++)
         status = spw_bind_uint(kernel, numbered("n", axis).text, space->lengths[axis]);
-    start = round_down(start, space_elements(space, self->cut, 0));
+    start = round_down(start, space_elements(space, self->split, 0));
     for (size_t i = 0; !status && i < self->input_count; i++) {
         const input *read = &self->inputs[i];
         if (input_is_read_array(read) && read->first)
             status = spw_bind_uint(kernel, numbered("first", i).text, read->first);
         if (status || !input_is_read_array(read) || !has_base(self, read))
             continue;
-        const operand_rows rows = space_find_rows(space, read->repeats, self->cut);
+        const operand_rows rows = space_find_rows(space, read->repeats, self->split);
         uint64_t own = read->first + space_locate(space, read->repeats, start);
-        uint64_t passed = rows.axis == self->cut ? 0 : start / rows.period * rows.length;
+        uint64_t passed = rows.axis == self->split ? 0 : start / rows.period * rows.length;
         status = spw_bind_int(kernel, numbered("base", i).text, (int64_t)own - (int64_t)passed);
     }
     return status;

@@ -35,7 +35,7 @@ typedef struct formula {
     space space;
     /* Each launch keeps to one index of all earlier axes of the space, so that it needs only a
      * part of a large array that is broadcast along those. */
-    size_t cut;
+    size_t split;
     terms terms;
     term value;
     pitfall pitfalls[MOST_PITFALLS]; /* the first of each kind */

@@ -135,6 +135,7 @@ static const char moments[] =
     "}\n"
     "FUNCTION result_t finished(state_t a, long count) {\n"
     "    const held_t variance = (a.squares - a.sum * (a.sum / a.count)) / (held_t)count;\n"
+    "    if (isfinite(a.sum) && !isfinite(variance)) return (held_t)FLOAT_OF(0x7f800000u);\n"
     "    return variance < 0 ? 0 : IS_STD ? sqrt(variance) : variance;\n"
     "}\n";
 
@@ -208,8 +209,8 @@ enum {
     /* More states for each work-item would not fit every device's local memory. */
     MOST_STATES = 4,
     WIDE_BLOCK = 16384,
-    /* A slab of so few elements or rows would leave most of a group idle. Its columns go to single
-     * work-items, and a group takes slabs of up to SHORT_BLOCKS elements in all. */
+    /* A section of so few elements or rows would leave most of a group idle. Its columns go to
+     * single work-items, and a group takes sections of up to SHORT_BLOCKS elements in all. */
     SHORT_SLAB = 256,
     SHORT_COLUMN = 16,
     SHORT_BLOCKS = 4096
@@ -220,9 +221,9 @@ static uint64_t common_divisor(uint64_t a, uint64_t b) {
 }
 
 level level_make(const kernel_target *target, const reducer *reducer, const formula *formula,
-                 uint64_t lanes, uint64_t slab, uint64_t count) {
-    bool is_short = slab < count && (slab <= SHORT_SLAB || slab / lanes <= SHORT_COLUMN);
-    level self = {target, reducer, formula, lanes,     slab,
+                 uint64_t lanes, uint64_t section, uint64_t count) {
+    bool is_short = section < count && (section <= SHORT_SLAB || section / lanes <= SHORT_COLUMN);
+    level self = {target, reducer, formula, lanes,     section,
                   count,  ROWS,    lanes,   .pack = 1, .wide = lanes > target->group || is_short};
     if (self.wide) {
         self.rows = max_u64(WIDE_BLOCK / lanes, ROWS);
@@ -234,14 +235,14 @@ level level_make(const kernel_target *target, const reducer *reducer, const form
         uint64_t period = lanes / common_divisor(lanes, self.pack);
         self.row = round_down(target->group, period) * self.pack;
     }
-    self.block = max_u64(min_u64(self.rows * self.row, slab), 1);
-    self.blocks = divide_up(slab, self.block);
+    self.block = max_u64(min_u64(self.rows * self.row, section), 1);
+    self.blocks = divide_up(section, self.block);
     return self;
 }
 
 /* Whether short blocks lie among the full ones, so that a block's start is not linear. */
 static bool is_ragged(const level *self) {
-    return self->slab < self->count && self->slab % self->block;
+    return self->section < self->count && self->section % self->block;
 }
 
 /* Bounds that are not linear can be shown to rise only if they follow a work-item's index, so
@@ -454,7 +455,7 @@ void level_write(const level *self, generated_kernel *kernel) {
     write_reducer(self->reducer, functions);
     if (self->formula)
         formula_write_functions(self->formula, self->pack,
-                                self->slab == self->count || self->slab % self->pack == 0,
+                                self->section == self->count || self->section % self->pack == 0,
                                 functions);
     text_printf(functions, "#define START(at) %s\n%s%s", start_of(self, "at").text,
                 self->formula ? take_values : take_states, put);

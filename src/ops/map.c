@@ -68,7 +68,7 @@ static spw_status record_segment(evaluation *self, spw_array *out, const segment
 
 static spw_status record_map(evaluation *self, spw_array *out) {
     spw_status status = evaluation_prepare(self);
-    segment part = {self->count, space_elements(&self->formula.space, self->formula.cut, 0),
+    segment part = {self->count, space_elements(&self->formula.space, self->formula.split, 0),
                     .most = evaluation_segment_elements(self, out->layout.item_bytes)};
     for (size_t done = 0; !status && segment_next(&part); done++) {
         status = record_segment(self, out, &part);

@@ -15,9 +15,9 @@ typedef struct reduction_tree {
     reducer reducer;
     space shape;    /* of the results */
     uint64_t terms; /* the elements that go into each result, or with lanes into all together */
-    /* What the present levels reduce: each slab to one state for each lane. The last such stage
+    /* What the present levels reduce: each section to one state for each lane. The last such stage
      * gives the results. */
-    uint64_t lanes, slab;
+    uint64_t lanes, section;
     bool is_last_stage;
     /* The output of the previous level, with `count` states. It is NULL at first, and in the end
      * holds the results. */
@@ -36,7 +36,7 @@ static spw_status load_level(const reduction_tree *self, bool by_rows, level *le
     for (*kernel = NULL; !status && !*kernel;) {
         generated_kernel written;
         *level = level_make(&evaluation->target, &self->reducer,
-                            self->states ? NULL : &evaluation->formula, self->lanes, self->slab,
+                            self->states ? NULL : &evaluation->formula, self->lanes, self->section,
                             self->count);
         level->by_rows = by_rows;
         level_write(level, &written);
@@ -91,7 +91,7 @@ static size_t bytes_a_lane(const reduction_tree *self, const level *level) {
 /* No launch may take elements on both sides of a multiple of this. */
 static uint64_t run_of(const reduction_tree *self) {
     const formula *formula = &self->evaluation->formula;
-    return self->states ? self->count : space_elements(&formula->space, formula->cut, 0);
+    return self->states ? self->count : space_elements(&formula->space, formula->split, 0);
 }
 
 /* ---- A wide level row by row, because its blocks fit neither the budget nor one buffer. It goes
@@ -108,9 +108,10 @@ typedef struct row_launches {
  * a short row lacks only pass their states on. */
 static spw_status record_row(reduction_tree *self, const row_launches *rows, uint64_t row) {
     const level *level = &rows->level;
-    const uint64_t rows_a_slab = divide_up(self->slab, self->lanes), own = row % rows_a_slab;
-    const uint64_t block = row / rows_a_slab * level->blocks + own / level->rows;
-    const bool ends_block = (own + 1) % level->rows == 0 || own + 1 == rows_a_slab;
+    const uint64_t rows_a_section = divide_up(self->section, self->lanes),
+                   own = row % rows_a_section;
+    const uint64_t block = row / rows_a_section * level->blocks + own / level->rows;
+    const bool ends_block = (own + 1) % level->rows == 0 || own + 1 == rows_a_section;
     const uint64_t each = ends_block ? bytes_a_lane(self, level) : self->reducer.bytes;
     spw_status status = spw_bind_array(rows->kernel, "before", rows->states);
     for (uint64_t first = rows->lanes.begin, width; !status && first < rows->lanes.end;
@@ -169,7 +170,7 @@ static spw_status bind_blocks(const reduction_tree *self, const level *level, sp
     const named_size sizes[] = {{"count", self->count},
                                 {"block", level->block},
                                 {"blocks", level->blocks},
-                                {"shortfall", level->blocks * level->block - self->slab},
+                                {"shortfall", level->blocks * level->block - self->section},
                                 {"first_block", part->start},
                                 {"end_block", part->end},
                                 {"width", options->local[0]},
@@ -177,16 +178,16 @@ static spw_status bind_blocks(const reduction_tree *self, const level *level, sp
                                 {"out_bytes", self->lanes * bytes_a_lane(self, level)},
                                 {"lanes", self->lanes},
                                 {"total", is_top(self, level) ? total_of(self) : 0}};
-    return evaluation_bind(self->evaluation, kernel, part->start / level->blocks * self->slab,
+    return evaluation_bind(self->evaluation, kernel, part->start / level->blocks * self->section,
                            self->states, out, sizes, COUNT_OF(sizes));
 }
 
 static spw_status record_level(reduction_tree *self, const level *level, spw_kernel *kernel,
                                spw_array *out) {
-    if (run_of(self) % self->slab)
+    if (run_of(self) % self->section)
         return record_rows(self, out);
     segment part = {
-        self->count / self->slab * level->blocks, run_of(self) / self->slab * level->blocks,
+        self->count / self->section * level->blocks, run_of(self) / self->section * level->blocks,
         .most = divide_up(evaluation_segment_elements(self->evaluation, 0), level->block)};
     spw_status status = SPW_OK;
     while (!status && segment_next(&part)) {
@@ -211,7 +212,7 @@ static spw_status add_level(reduction_tree *self) {
     spw_status status = load_level(self, false, &level, &kernel);
     if (status)
         return status;
-    const uint64_t states = self->count / self->slab * level.blocks * self->lanes;
+    const uint64_t states = self->count / self->section * level.blocks * self->lanes;
     spw_array *out = NULL;
     status = create_bytes(self, multiply_or_max(states, bytes_a_lane(self, &level)),
                           is_top(self, &level) ? "result" : "partial results", &out);
@@ -222,25 +223,26 @@ static spw_status add_level(reduction_tree *self) {
     (void)spw_array_destroy(self->states);
     self->states = out;
     self->count = states;
-    self->slab = level.blocks * self->lanes;
+    self->section = level.blocks * self->lanes;
     return status;
 }
 
 /* ---- The tree */
 
-static spw_status record_stage(reduction_tree *self, uint64_t lanes, uint64_t slab, bool is_last) {
+static spw_status record_stage(reduction_tree *self, uint64_t lanes, uint64_t section,
+                               bool is_last) {
     self->lanes = lanes;
-    self->slab = slab;
+    self->section = section;
     self->is_last_stage = is_last;
     spw_status status;
     do
         status = add_level(self);
-    while (!status && self->slab != lanes);
+    while (!status && self->section != lanes);
     return status;
 }
 
 /* A stage reduces neighbouring axes, and the last axes come first. The first stage stops short of
- * any axis that the formula may be cut before, so that its blocks suit every budget. */
+ * any axis that the formula may be split before, so that its blocks suit every budget. */
 static spw_status record_axes(reduction_tree *self) {
     const evaluation *evaluation = self->evaluation;
     const space *space = &evaluation->formula.space;
@@ -252,14 +254,14 @@ static spw_status record_axes(reduction_tree *self) {
         while (!axis_set_has(left, axis))
             axis--;
         const uint64_t lanes = space_elements(space, axis + 1, reduced);
-        uint64_t slab = lanes;
+        uint64_t section = lanes;
         for (bool goes_on = true; goes_on; axis--) {
-            slab *= space->lengths[axis];
+            section *= space->lengths[axis];
             left &= ~((axis_set)1 << axis);
             goes_on = axis && axis_set_has(left, axis - 1) &&
                       (self->states || !evaluation_may_cut(evaluation, axis));
         }
-        status = record_stage(self, lanes, slab, !left);
+        status = record_stage(self, lanes, section, !left);
     }
     return status;
 }
@@ -270,9 +272,9 @@ static spw_status record_tree(reduction_tree *self) {
     evaluation *evaluation = self->evaluation;
     const uint64_t lanes = evaluation->asked.lanes;
     spw_status status = evaluation_prepare(evaluation);
-    /* Lanes need not line up with any axis, so only launches of single rows can follow a cut. */
+    /* Lanes need not line up with any axis, so only launches of single rows can follow a split. */
     if (lanes > 1 && lanes <= evaluation->target.group)
-        evaluation->formula.cut = 0;
+        evaluation->formula.split = 0;
     if (!status)
         status = lanes > 1 ? record_stage(self, lanes, self->count, true) : record_axes(self);
     if (!status)

@@ -36,12 +36,12 @@ bool evaluation_may_cut(const evaluation *self, size_t axis) {
 }
 
 /* A window that moves from row to row must hold two. */
-static uint64_t bytes_of_rows(const formula *formula, size_t cut) {
+static uint64_t bytes_of_rows(const formula *formula, size_t split) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < formula->input_count; i++) {
         const input *each = &formula->inputs[i];
-        const operand_rows rows = space_find_rows(&formula->space, each->repeats, cut);
-        bytes += rows.length * type_bytes(each->type) * (rows.axis == cut ? 1 : 2);
+        const operand_rows rows = space_find_rows(&formula->space, each->repeats, split);
+        bytes += rows.length * type_bytes(each->type) * (rows.axis == split ? 1 : 2);
     }
     return bytes;
 }
@@ -49,9 +49,9 @@ static uint64_t bytes_of_rows(const formula *formula, size_t cut) {
 static void choose_cut(evaluation *self) {
     formula *formula = &self->formula;
     for (size_t axis = 1; axis < formula->space.rank; axis++)
-        if (bytes_of_rows(formula, formula->cut) > budget_of(self) / ROWS_SHARE &&
+        if (bytes_of_rows(formula, formula->split) > budget_of(self) / ROWS_SHARE &&
             evaluation_may_cut(self, axis))
-            formula->cut = axis;
+            formula->split = axis;
 }
 
 static uint64_t elements_of(const formula *formula, const input *read) {

@@ -70,8 +70,8 @@ uint64_t space_locate(const space *self, axis_set repeats, uint64_t element) {
     return own;
 }
 
-operand_rows space_find_rows(const space *self, axis_set repeats, size_t cut) {
-    size_t axis = cut;
+operand_rows space_find_rows(const space *self, axis_set repeats, size_t split) {
+    size_t axis = split;
     while (axis < self->rank && !axis_set_has(repeats, axis))
         axis++;
     return (operand_rows){axis, space_elements(self, axis, 0), space_elements(self, axis, repeats)};

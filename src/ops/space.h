@@ -33,14 +33,14 @@ void space_simplify(space *self, axis_set *sets, size_t set_count);
 /* The element of an operand with these repeats that stands at this element of the space. */
 uint64_t space_locate(const space *self, axis_set repeats, uint64_t element);
 
-/* While the axes before `cut` keep their indices, an operand is read row by row: each `period`
+/* While the axes before `split` keep their indices, an operand is read row by row: each `period`
  * elements of the space need one row of `length` elements. A column (n, 1) has rows of one element
  * in the space (n, m), and a plane (ny, nx) is a single row in the space (nz, ny, nx). */
 typedef struct operand_rows {
-    size_t axis; /* the first from the cut on along which it repeats, or else the rank */
+    size_t axis; /* the first from the split on along which it repeats, or else the rank */
     uint64_t period, length;
 } operand_rows;
 
-operand_rows space_find_rows(const space *self, axis_set repeats, size_t cut);
+operand_rows space_find_rows(const space *self, axis_set repeats, size_t split);
 
 #endif

@@ -177,3 +177,4 @@ def test_the_command_broadcasts_and_takes_axes(cli):
     document = json.loads(cli.line("reduce std x x=x.npy --axis 0,2 --json").stdout)
     assert document["result"] == pytest.approx(x.std((0, 2), float).tolist())
     cli.refuses(WRONG_COMMAND, cli.words("reduce sum x x=x.npy --axis 3"), "axis")
+    cli.refuses(WRONG_COMMAND, cli.words("reduce sum x x=x.npy --axis 0 --axis 1"), "twice")

@@ -39,7 +39,7 @@ def test_an_expression_and_its_sum_are_one_kernel(context):
 
 def test_reductions_share_a_pass_and_read_like_numbers(context):
     x = context.array(X)
-    mean, top, where, spread = x.mean(), np.max(x), x.argmax(), x.std()
+    mean, top, where, spread = x.mean(), x.max(), x.argmax(), x.std()
     assert context.report().passes == 0
     assert (str(mean), f"{top:.1f}", X[where], round(spread)) == ("499.5", "999.0", 999, 289)
     assert (context.report().passes, traffic_of(context)[0]) == (1, X.nbytes)
@@ -127,6 +127,11 @@ def test_a_variance_is_accurate_beside_a_large_mean(context):
     assert float(context.array(values).var()) == pytest.approx((values - 1e12).var(), rel=1e-12)
 
 
+def test_a_variance_that_overflows_is_infinite(context):
+    assert float(context.array([1e200, 0]).var()) == np.inf
+    assert np.isnan(float(context.array([np.inf, 0]).std()))
+
+
 def test_a_few_rows_of_a_huge_array_cost_only_themselves(context):
     huge = context.zeros((2**24, 1000), np.float32)
     huge[4] = X[:1000]
@@ -193,6 +198,62 @@ def test_other_functions_run_on_the_host_and_a_large_copy_is_noted(context, capl
     assert x
     assert [None, y, twin, context.zeros(3, int), x].index(x) == 4
     assert {x: 1, twin: 2}[twin] == 2
+    assert all("one object" in note for note in caplog.messages)
+    caplog.clear()
+    large = context.zeros((17, MIB), np.uint8)
+    assert np.zeros_like(large).shape == large.shape
     assert not caplog.messages
-    np.count_nonzero(context.zeros(17 * MIB, np.uint8))
-    assert ["17 MiB" in note for note in caplog.messages] == [True]
+    for copying in (np.count_nonzero, lambda rows: np.stack(list(rows))):
+        copying(large)
+    large + np.zeros(large.shape, np.uint8)
+    assert ["17 MiB" in note for note in caplog.messages] == [True] * 3
+
+
+def test_code_that_takes_results_for_ndarrays_works(opencl_device):
+    values = X[:12].reshape(4, 3)
+    with Context(opencl_device.id) as context:
+        x = context.array(values)
+        assert type(np.max(x)) is np.float32
+        difference, total, columns = 2 * values - x, x.sum(), np.sum(x, axis=0)
+        assert np.array_equal(difference[:, 0], values[:, 0])
+        assert np.array_equal(difference.T, values.T)
+        assert np.array_equal(difference[difference > 8], [9, 10, 11])
+        assert difference.astype(complex).flatten()[5] == 5
+        with pytest.raises(ValueError, match="read-only"):
+            difference[:, 0][0] = 1
+        difference[difference > 8] = 0.5
+    assert (f"{total}", total / 2, columns.tolist()) == ("66.0", 33, [18, 22, 26])
+    assert np.array_equal(np.sqrt(difference)[:, 2], np.sqrt(np.float32([2, 5, 8, 0.5])))
+    assert difference.reshape(-1).max() == np.max(difference) == 8
+
+
+def test_a_number_does_not_change_under_its_other_names(context):
+    x, seen = context.array([1, 2, 3]), []
+    total = x.max()
+    for _ in range(3):
+        total += x.sum()
+        seen.append(total)
+    assert seen == [9, 15, 21]
+
+
+def test_comparisons_and_truth(context):
+    z = context.array([0, 1j, 2])
+    assert (np.sum(z != 0), np.sum(context.array([1.0, 2]) == 1 + 0j)) == (2, 1)
+    first, second = context.zeros(1, int), context.zeros(1, int)
+    assert [first, second].index(second) == 1
+    with pytest.raises(ValueError, match="any"):
+        bool(z.numpy().real + first == z.numpy().real + second)
+    flag = context.array([True])
+    flag &= False
+    assert not flag
+
+
+def test_writes_are_checked_and_never_lost(context):
+    x = context.zeros((2, 2), np.uint8)
+    np.ravel(x)[1] = 8
+    assert x.tolist() == [[0, 8], [0, 0]]
+    with pytest.raises(ValueError, match="NaN"):
+        x[0] = [1, np.nan]
+    for write in (lambda: np.cumsum(x, 0, out=x), lambda: np.nan_to_num(x, copy=False)):
+        with pytest.raises(TypeError, match="cannot write"):
+            write()

@@ -15,7 +15,7 @@
 #define HELP_ON_OPERANDS                                                                           \
     "EXPR is a C expression of the names and the element's index i, such as 'a*x + sqrt(y)'.\n\n"  \
     "values:\n"                                                                                    \
-    "  x=data.npy              an array; shapes are broadcast as in NumPy\n"                       \
+    "  x=data.npy              an array; broadcast, but a flat one fits any shape of its size\n"   \
     "  x=scan.h5:/raw/data     a dataset of an HDF5 file; -o takes that form too\n"                \
     "  x=float32:data.bin      raw elements of that type, or another file converted to it\n"       \
     "  x=uint16:raw,offset=512,big-endian:FILE\n"                                                  \
@@ -38,6 +38,7 @@ enum {
 typedef enum option_kind {
     FLAG,
     TEXT,
+    LIST, /* text with commas, of which a second might be meant to add to the first */
     SIZE,
     WORDS,
     PER_KERNEL,
@@ -61,7 +62,7 @@ static const request_option options[] = {
     {"--type", "TYPE", FORMULAS, TEXT, FIELD(type),
      "convert each value, such as to float32 or uint8"},
     {"--count", "N", FORMULAS, TEXT, FIELD(count), "elements, where no array tells"},
-    {"--axis", "A[,B...]", REDUCE, TEXT, FIELD(axis),
+    {"--axis", "A[,B...]", REDUCE, LIST, FIELD(axis),
      "combine along these axes only; -1 is the last"},
     {"--keepdims", "", REDUCE, FLAG, FIELD(keepdims), "keep the combined axes, with length 1"},
     {"--lanes", "K", REDUCE, TEXT, FIELD(lanes), "one result for each remainder of i / K"},
@@ -209,6 +210,11 @@ static outcome take_value(const request_option *self, char *value, void *field) 
     case FLAG:
         return say_error(WRONG_COMMAND, "%s takes no value", self->name);
     case TEXT:
+        return take_text(value, field);
+    case LIST:
+        if (*(const char **)field)
+            return say_error(WRONG_COMMAND, "%s is given twice; give one list, as in %s 0,1",
+                             self->name, self->name);
         return take_text(value, field);
     case WORDS:
         return word_list_add(field, value);
