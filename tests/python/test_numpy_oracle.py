@@ -61,9 +61,9 @@ def check(context, function, *operands):
     if expected.dtype.kind == "f":
         limits = np.finfo(expected.dtype)
         tolerance = (1 if expected.dtype == np.float16 else 20) * limits.eps
-        np.testing.assert_allclose(result.numpy(), expected, tolerance, limits.tiny, err_msg=case)
+        np.testing.assert_allclose(np.asarray(result), expected, tolerance, limits.tiny, err_msg=case)
     else:
-        np.testing.assert_array_equal(result.numpy(), expected, err_msg=case)
+        np.testing.assert_array_equal(np.asarray(result), expected, err_msg=case)
 
 
 def check_ufunc(context, rng, ufunc):
@@ -134,7 +134,7 @@ def test_reductions(context, seed):
 
     expected, result = reduced(values), reduced(context.array(values))
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_allclose(result.numpy(), expected, max(4 * np.finfo(kind).eps, 1e-11))
+    np.testing.assert_allclose(np.asarray(result), expected, max(4 * np.finfo(kind).eps, 1e-11))
 
 
 def random_step(rng, pool):

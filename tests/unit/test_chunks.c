@@ -206,7 +206,7 @@ TEST(a_damaged_chunk_fails_only_the_reads_that_need_it) {
     store *input = open_volume(&damaged, false, true, &seed);
     char *bounce = malloc(damaged.bytes);
     chunk_cache_wake(cache);
-    assert_ok(store_read(input, threads, strided_of((span){0, 40 * 64 * KIB}), bounce));
+    assert_ok(store_read(input, threads, strided_of((span){0, 64 * KIB * 40}), bounce));
     assert_int_equal(store_read(input, threads, strided_of((span){0, damaged.bytes}), bounce),
                      SPW_ERROR_FILE);
     assert_holds(spw_error_message(),
@@ -225,7 +225,7 @@ TEST(an_output_gets_only_complete_chunks_and_knows_what_is_missing) {
     chunk_cache_set_room(cache, 0);
     store *output = open_volume(&half, true, true, &seed);
     char *values = random_bytes(half.bytes, &seed);
-    assert_ok(store_write(output, threads, strided_of((span){0, 7 * 64 * KIB}), values));
+    assert_ok(store_write(output, threads, strided_of((span){0, 64 * KIB * 7}), values));
     for (uint64_t chunk = 0; chunk < half.chunk_count; chunk++)
         assert_int_equal(half.codings[chunk], chunk < 4);
     assert_int_equal(output->hooks->commit(output), SPW_ERROR_FILE);

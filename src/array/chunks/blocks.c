@@ -104,8 +104,10 @@ void block_spend(cached_block *self) {
 }
 
 void blocks_drop_spent(chunked_store *self) {
-    while (!TAILQ_EMPTY(&self->spent))
-        block_drop(TAILQ_FIRST(&self->spent));
+    for (cached_block *each = TAILQ_FIRST(&self->spent), *next; each; each = next) {
+        next = TAILQ_NEXT(each, in_store);
+        block_drop(each);
+    }
 }
 
 void blocks_drop_all(chunked_store *self) {
@@ -126,13 +128,14 @@ void blocks_drop_all(chunked_store *self) {
 
 /* A sweep skips the bytes that the device has kept, so it leaves some blocks behind unfinished. */
 static void spend_passed(chunked_store *self) {
-    for (cached_block *oldest;
-         !self->is_output && !self->goes_back && (oldest = TAILQ_FIRST(&self->live));) {
-        if (oldest->state != BLOCK_OPEN || oldest->users ||
-            oldest->end + DISORDER_BYTES > self->position)
+    if (self->is_output || self->goes_back)
+        return;
+    for (cached_block *each = TAILQ_FIRST(&self->live), *next; each; each = next) {
+        if (each->state != BLOCK_OPEN || each->users || each->end + DISORDER_BYTES > self->position)
             return;
-        stop_being_ahead(oldest);
-        block_spend(oldest);
+        next = TAILQ_NEXT(each, in_store);
+        stop_being_ahead(each);
+        block_spend(each);
     }
 }
 

@@ -66,7 +66,7 @@ static spw_status copy_part(const cached_block *block, const block_run *run, cha
     block_box box;
     block_grid_box(&self->grid, block->index, &box);
     const span part = block_run_part(&self->grid, run, &box);
-    char *memory = block->memory ? block->memory + part.begin : malloc(span_bytes(part));
+    char *memory = block->memory ? block->memory + part.begin : malloc(part.end - part.begin);
     if (!memory)
         return fail_no_memory();
     spw_status status = !block->memory && !self->is_output
