@@ -22,6 +22,7 @@ from bench.support.table import MET, Row, duration, mib, traffic, verdict
 from tests.support.paths import COMMAND
 
 WRITE_BYTES = 16 * MIB
+TURNS = 2
 CHECKED_CHUNKS = 8
 
 
@@ -50,7 +51,7 @@ def _write_plainly(path: Path, grid: data.Words) -> None:
             file.write(words[at : at + WRITE_BYTES // 4].data)
 
 
-def _run_command(setting: Setting, reference: problems.PlainRun, *words: object) -> dict[str, Any]:
+def _run_command(setting: Setting, expected: data.Words, *words: object) -> dict[str, Any]:
     final, report = setting.folder / "final.npy", setting.folder / "report.json"
     line = [
         COMMAND,
@@ -61,9 +62,8 @@ def _run_command(setting: Setting, reference: problems.PlainRun, *words: object)
         f"out={final}",
     ]
     line += ["w=in.shape1", "h=in.shape0", "--swap", "in,out", "--device", setting.device]
-    os.sync()
     _, seconds = run_program([*line, "--report", report])
-    reference.check("a", data.as_words(np.load(final, "r")))
+    data.check_equal(np.load(final, "r"), expected)
     final.unlink()
     return {**json.loads(report.read_text()), "wall_seconds": seconds}
 
@@ -71,32 +71,38 @@ def _run_command(setting: Setting, reference: problems.PlainRun, *words: object)
 def command(setting: Setting) -> Iterator[Row]:
     """The README's command, file to file, against the longer of its kernels and a plain write."""
     problem, steps = problems.heat(2 * setting.data_bytes - setting.scaled(GIB)), setting.steps(256)
-    words, grid = (
-        data.random_words(setting.data_bytes)[: problem.words],
-        setting.folder / "grid.npy",
+    words = data.random_words(setting.data_bytes)[: problem.words].reshape(
+        problem.global_size[::-1]
     )
+    grid, plain = setting.folder / "grid.npy", setting.folder / "plain.npy"
     _need_room(setting, 2.1 * words.nbytes)
-    # The system writes files to the disk late, so each timed write starts with none waiting.
-    os.sync()
-    write_seconds = timed(lambda: _write_plainly(grid, words.reshape(problem.global_size[::-1])))
-    small = "--memory", setting.budget, "--host-memory", setting.budget
+    _write_plainly(grid, words)
+    # A process ends more slowly while another has the card, so the reference leaves it first.
     with problems.in_core(setting, problem) as reference:
         kernel_seconds = timed(lambda: reference.advance(steps))
-        times = ("kernels", kernel_seconds), ("plain write", write_seconds)
-        for name, options in (("default budgets", ()), ("small budgets", small)):
-            run = _run_command(setting, reference, f"in={grid}", "--steps", steps, *options)
-            longer = max(times, key=lambda each: each[1])
-            row = _time_row(f"file to file, {name}", run["wall_seconds"], longer, 1.2)
-            row.figures["run"], row.detail = (
-                run,
-                (
-                    f"the summary says {run['total_seconds']:.2f} s, of which {run['seconds']:.2f} "
-                    f"streaming; kernels {kernel_seconds:.2f}, plain write {write_seconds:.2f}; "
-                    f"{traffic(run)}"
-                ),
-            )
-            yield row
+        expected = reference.download("a")
+    # The system writes files to the disk late, and no timed write is to wait for that.
+    os.sync()
+    small = "--memory", setting.budget, "--host-memory", setting.budget
+    budgets = {"default budgets": (), "small budgets": small}
+    writes, runs = [], []
+    for _ in range(TURNS):
+        writes.append(timed(lambda: _write_plainly(plain, words)))
+        plain.unlink()
+        given = f"in={grid}", "--steps", steps
+        runs.append([_run_command(setting, expected, *given, *each) for each in budgets.values()])
     grid.unlink()
+    longer = max(("kernels", kernel_seconds), ("plain write", min(writes)), key=lambda t: t[1])
+    for name, turns in zip(budgets, zip(*runs, strict=True), strict=True):
+        run = min(turns, key=lambda each: each["wall_seconds"])
+        row = _time_row(f"file to file, {name}", run["wall_seconds"], longer, 1.2)
+        row.figures.update(runs=turns, writes=writes)
+        row.detail = (
+            f"the summary says {run['total_seconds']:.2f} s, of which {run['seconds']:.2f} "
+            f"streaming; kernels {kernel_seconds:.2f}, plain write {min(writes):.2f}; "
+            f"{traffic(run)}"
+        )
+        yield row
 
 
 # ---- The microscopy workflow

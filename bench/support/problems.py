@@ -248,6 +248,13 @@ class PlainRun:
         self._device.run(self._kernels["maximum"], arguments, (MAXIMUM_ITEMS,), (ROW_GROUP,))
         return float(most.view(np.float32)[0])
 
+    def download(self, field: str) -> data.Words:
+        words = np.empty(self._problem.words, np.uint32)
+        for offset, part, staged in self._in_pieces(words):
+            self._device.download(self._buffers[field], staged, offset)
+            data.copy(part, staged)
+        return words
+
     def check(self, field: str, result: data.Words) -> None:
         for offset, part, staged in self._in_pieces(result):
             self._device.download(self._buffers[field], staged, offset)
