@@ -62,6 +62,8 @@ def _run_command(setting: Setting, expected: data.Words, *words: object) -> dict
         f"out={final}",
     ]
     line += ["w=in.shape1", "h=in.shape0", "--swap", "in,out", "--device", setting.device]
+    # Replacing a report would wait for the disk, which the README's command never does.
+    report.unlink(missing_ok=True)
     _, seconds = run_program([*line, "--report", report])
     data.check_equal(np.load(final, "r"), expected)
     final.unlink()

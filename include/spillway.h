@@ -517,10 +517,10 @@ typedef struct spw_snapshot spw_snapshot;
 
 /* Records a copy of the array as the launches so far leave it, and may block as spw_launch does.
  * The copy is one more launch, which shares a pass with those before and behind it. It goes
- * straight into an open file beside the path, so it takes no host memory. Discard the array next,
- * and its values are written nowhere else. If the host has them already, or the budget has no room
- * for the copy, this blocks to write the file instead. The path is checked as for spw_arrays_save,
- * and does not change yet. A context with a delegate takes no snapshots. */
+ * straight into an open file beside the path, so it takes only a buffer of host memory. Discard the
+ * array next, and its values are written nowhere else. If the host has them already, or the budget
+ * has no room for the copy, this blocks to write the file instead. The path is checked as for
+ * spw_arrays_save, and does not change yet. A context with a delegate takes no snapshots. */
 spw_status spw_snapshot_create(const spw_output *output, spw_snapshot **snapshot);
 
 /* The same for a store of the array's type and shape. Chunks are written as they come off the

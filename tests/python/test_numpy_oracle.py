@@ -61,7 +61,9 @@ def check(context, function, *operands):
     if expected.dtype.kind == "f":
         limits = np.finfo(expected.dtype)
         tolerance = (1 if expected.dtype == np.float16 else 20) * limits.eps
-        np.testing.assert_allclose(np.asarray(result), expected, tolerance, limits.tiny, err_msg=case)
+        np.testing.assert_allclose(
+            np.asarray(result), expected, tolerance, limits.tiny, err_msg=case
+        )
     else:
         np.testing.assert_array_equal(np.asarray(result), expected, err_msg=case)
 

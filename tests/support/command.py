@@ -89,7 +89,8 @@ def run_program(words, environment, folder=None, status=0, seconds=HANG_SECONDS,
 
 def python_environment(**variables):
     """The environment in which another Python finds the checkout's package and these tests."""
-    return {**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}", **variables}
+    folders = filter(None, [ROOT, ROOT / "python", os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": ":".join(map(str, folders)), **variables}
 
 
 def with_preload(environment, name):

@@ -31,7 +31,8 @@ typedef struct ring_slot {
 
 struct write_ring {
     pthread_mutex_t lock;
-    pthread_cond_t filled, emptied;
+    /* A written slot frees one of the many threads that wait for room, so only one is woken. */
+    pthread_cond_t filled, has_room, emptied;
     task_thread *thread;
     char *memory;
     ring_slot slots[MOST_SLOTS];
@@ -56,6 +57,7 @@ static void write_slots(void *argument) {
         failure_keep(&slot.store->failure, status);
         ring->slots[index].store = NULL;
         ring->written++;
+        pthread_cond_signal(&ring->has_room);
         pthread_cond_broadcast(&ring->emptied);
     }
     pthread_mutex_unlock(&ring->lock);
@@ -65,7 +67,7 @@ static spw_status fill_slot(behind_store *self, strided_span bytes, const char *
     write_ring *ring = self->tier->ring;
     pthread_mutex_lock(&ring->lock);
     while (ring->taken - ring->written == ring->slot_count)
-        pthread_cond_wait(&ring->emptied, &ring->lock);
+        pthread_cond_wait(&ring->has_room, &ring->lock);
     const uint64_t index = ring->taken++ % ring->slot_count;
     pthread_mutex_unlock(&ring->lock);
     memcpy(ring->memory + index * SLOT_BYTES, from, strided_bytes(bytes));
@@ -152,9 +154,12 @@ static bool join_ring(host_tier *tier) {
     const uint64_t slots = subtract_or_zero(tier->budget, tier->used) / BUDGET_SHARE / SLOT_BYTES;
     if (slots < LEAST_SLOTS || !(ring = tier->ring = malloc(sizeof *ring)))
         return false;
-    *ring =
-        (write_ring){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                     .slot_count = min_u64(slots, MOST_SLOTS), .store_count = 1};
+    *ring = (write_ring){PTHREAD_MUTEX_INITIALIZER,
+                         PTHREAD_COND_INITIALIZER,
+                         PTHREAD_COND_INITIALIZER,
+                         PTHREAD_COND_INITIALIZER,
+                         .slot_count = min_u64(slots, MOST_SLOTS),
+                         .store_count = 1};
     tier->used += ring->slot_count * SLOT_BYTES;
     if (pages_allocate(ring->slot_count * SLOT_BYTES, &ring->memory) ||
         task_thread_start(write_slots, ring, &ring->thread))
