@@ -59,6 +59,11 @@ static inline store *store_real(store *self) {
     return self->is_dry ? self->source : self;
 }
 
+/* Whether what is written to the store goes to a plain file. NULL is allowed. */
+static inline bool store_ends_in_file(const store *self) {
+    return self && (self->writers_queue || store_ends_in_file(self->source));
+}
+
 /* Allocates a zeroed struct of `struct_bytes` that starts with a copy of `facts`, or returns NULL.
  * The new store takes facts.source over, which is closed on failure. */
 void *store_allocate(size_t struct_bytes, store facts);

@@ -76,11 +76,15 @@ static spw_status plan_pause(stream *self, const stream_client *client, plan *pr
     return SPW_OK;
 }
 
-static uint64_t staged_bytes(const pass *pass) {
-    uint64_t bytes = 0;
-    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        bytes += array_state_of(array->place)->pin_count ? 0 : pass_array_traffic(array);
-    return bytes;
+static host_traffic traffic_of(const pass *pass) {
+    host_traffic traffic = {0};
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
+        const array_state *state = array_state_of(array->place);
+        traffic.staged_bytes += state->pin_count ? 0 : pass_array_traffic(array);
+        if (store_ends_in_file(state->own))
+            traffic.file_bytes += pass_array_bytes(array, array->written, array->dead_after);
+    }
+    return traffic;
 }
 
 static spw_status run_pass(stream *self, const chain *chain, const stream_client *client,
@@ -104,7 +108,7 @@ static spw_status run_pass(stream *self, const chain *chain, const stream_client
     if (!status && client->before_pass)
         status = client->before_pass(client->user, &plan);
     if (!status) {
-        tuner_begin_pass(&self->tuner, &plan, &self->pool.limits, staged_bytes(&plan.pass),
+        tuner_begin_pass(&self->tuner, &plan, &self->pool.limits, traffic_of(&plan.pass),
                          client->may_measure && !self->pool.device->hooks->clock);
         status = sweep_run(self, &plan, outcome);
     }

@@ -39,6 +39,9 @@ static const unsigned trials[] = {PLAIN, PLAIN, 12, 16, 20, 24, 30, 38, 48, 64, 
 #define LEAST_FULLNESS 0.7
 /* The bytes a second that the host stages while it also queues launches. */
 #define STAGING_RATE 20e9
+/* The bytes a second that a file takes. The thread that queues launches waits for the file, and
+ * with small subrounds it has too little time left to catch up. */
+#define FILE_RATE 3e9
 
 spw_status tuner_init(tuner *self, const spw_device_info *device) {
     const char *fixed = system_variable(VARIABLE);
@@ -110,7 +113,7 @@ static bool reuses_bytes(const tuner *self, const plan *plan) {
            forecast->bus_seconds <= forecast->device_seconds;
 }
 
-void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
+void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, host_traffic traffic,
                       bool may_measure) {
     const pass *pass = &plan->pass;
     const forecast *forecast = &plan->forecast;
@@ -126,7 +129,8 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
     if (self->is_for_panels ? widest.divisible > MOST_FOR_PANELS * self->unit
                             : widest.any > trials[FIRST_SMALL] * self->unit)
         return;
-    self->staging_seconds = (double)staged_bytes / STAGING_RATE;
+    self->staging_seconds =
+        (double)traffic.staged_bytes / STAGING_RATE + (double)traffic.file_bytes / FILE_RATE;
     self->launch_seconds = pass->tiles_a_round * limits->rates.command;
     /* A copy is two commands: one over the bus, and one on the device. */
     self->copy_seconds = 2 * (double)pass_copies(pass) * limits->rates.command;

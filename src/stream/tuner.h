@@ -48,8 +48,12 @@ typedef struct tuner {
 /* Fails if SPILLWAY_TILE_BYTES, which fixes the size, is no number. */
 MUST_CHECK spw_status tuner_init(tuner *self, const spw_device_info *device);
 
-/* `staged_bytes` is the part of the pass's traffic that the host has to copy. */
-void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
+/* The part of a pass's traffic that the host has to copy, and what of that it writes to files. */
+typedef struct host_traffic {
+    uint64_t staged_bytes, file_bytes;
+} host_traffic;
+
+void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, host_traffic traffic,
                       bool may_measure);
 
 /* The size for the next subround, or 0 to leave it as planned. */

@@ -24,7 +24,7 @@ static double launch_seconds(modelled device, uint64_t bytes) {
 
 /* Begins a pass of this many launches over one array, with a work-item for each byte and without a
  * budget. */
-static void begin_layered_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t staged_bytes,
+static void begin_layered_pass(tuner *self, size_t depth, uint64_t bytes, host_traffic traffic,
                                uint64_t layers) {
     static launch launches[DEPTH];
     for (size_t k = 0; k < depth; k++)
@@ -42,18 +42,18 @@ static void begin_layered_pass(tuner *self, size_t depth, uint64_t bytes, uint64
          .array_count = 1},
         .forecast = {.work_bytes = depth * bytes, .device_seconds = (double)(depth * bytes) / 3e12},
         .is_skewed = true};
-    tuner_begin_pass(self, &plan, &(limits){.rates = NOMINAL_RATES}, staged_bytes, true);
+    tuner_begin_pass(self, &plan, &(limits){.rates = NOMINAL_RATES}, traffic, true);
 }
 
-static void begin_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t staged_bytes) {
-    begin_layered_pass(self, depth, bytes, staged_bytes, 1);
+static void begin_pass(tuner *self, size_t depth, uint64_t bytes, host_traffic traffic) {
+    begin_layered_pass(self, depth, bytes, traffic, 1);
 }
 
 /* Gives the size that is chosen, in MiB. The sample with the index `disturbed` takes twice as long.
  */
 static uint64_t tune(tuner *self, modelled device, int disturbed) {
     assert_ok(tuner_init(self, &(spw_device_info){.type = SPW_DEVICE_GPU}));
-    begin_pass(self, DEPTH, 8 * GIB, 0);
+    begin_pass(self, DEPTH, 8 * GIB, (host_traffic){0});
     uint64_t swept = 0;
     for (int sample = 0; tuner_is_trying(self); sample++) {
         uint64_t bytes = tuner_tile_bytes(self) / 16 * (16 - device.scant);
@@ -85,30 +85,39 @@ TEST(the_size_is_the_one_that_was_timed) {
 TEST(later_passes_use_the_size_unless_the_host_cannot_keep_up) {
     tuner tuner;
     assert_int_equal(tune(&tuner, (modelled){24, 1.5, 0}, -1), 24);
-    begin_pass(&tuner, DEPTH / 2, 8 * GIB, 0);
+    begin_pass(&tuner, DEPTH / 2, 8 * GIB, (host_traffic){0});
     assert_false(tuner_is_trying(&tuner));
     assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
-    begin_pass(&tuner, DEPTH, 8 * GIB, 8 * GIB);
+    begin_pass(&tuner, DEPTH, 8 * GIB, (host_traffic){.staged_bytes = 8 * GIB});
+    assert_int_equal(tuner_tile_bytes(&tuner), 0);
+}
+
+TEST(a_pass_that_waits_for_its_file_has_large_tiles) {
+    tuner tuner;
+    assert_int_equal(tune(&tuner, (modelled){24, 1.5, 0}, -1), 24);
+    begin_pass(&tuner, DEPTH, 8 * GIB, (host_traffic){.staged_bytes = GIB});
+    assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
+    begin_pass(&tuner, DEPTH, 8 * GIB, (host_traffic){GIB, GIB});
     assert_int_equal(tuner_tile_bytes(&tuner), 0);
 }
 
 TEST(a_pass_whose_copies_would_undo_the_gain_has_large_tiles) {
     tuner tuner;
     assert_int_equal(tune(&tuner, (modelled){24, 1.5, 0}, -1), 24);
-    begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 4);
+    begin_layered_pass(&tuner, DEPTH, 8 * GIB, (host_traffic){0}, 4);
     assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
-    begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 32);
+    begin_layered_pass(&tuner, DEPTH, 8 * GIB, (host_traffic){0}, 32);
     assert_int_equal(tuner_tile_bytes(&tuner), 0);
 }
 
 TEST(short_or_shallow_work_is_not_timed) {
     tuner tuner;
     assert_ok(tuner_init(&tuner, &(spw_device_info){.type = SPW_DEVICE_GPU}));
-    begin_pass(&tuner, 4, 80 * GIB, 0);
+    begin_pass(&tuner, 4, 80 * GIB, (host_traffic){0});
     assert_false(tuner_is_trying(&tuner));
     int passes = 0;
     for (; !tuner_is_trying(&tuner) && passes < 100; passes++)
-        begin_pass(&tuner, DEPTH, 128 * MIB, 0);
+        begin_pass(&tuner, DEPTH, 128 * MIB, (host_traffic){0});
     assert_in_range(passes, 2, 20);
 }
 
