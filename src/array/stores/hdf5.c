@@ -104,12 +104,13 @@ static void close_dataset(store *base) {
 /* Takes the dataset over. `source` is NULL if opening it has failed with `status`. */
 static spw_status wrap(const hdf5_module *module, hdf5_dataset *dataset, spw_status status,
                        store *source, store **made) {
-    static const store_hooks hooks = {read_source, write_source, commit, .close = close_dataset};
+    static const store_hooks input = {read_source, .close = close_dataset};
+    static const store_hooks output = {read_source, write_source, commit, .close = close_dataset};
     dataset_store *self =
         !source ? NULL
                 : store_allocate(sizeof *self,
-                                 (store){&hooks, source->bytes, source->unit_bytes,
-                                         .is_thread_safe = true,
+                                 (store){source->hooks->write ? &output : &input, source->bytes,
+                                         source->unit_bytes, .is_thread_safe = true,
                                          .writers_queue = source->writers_queue, .source = source});
     if (!self) {
         (void)module->close(dataset);
