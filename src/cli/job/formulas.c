@@ -8,6 +8,7 @@
 
 #include "base/formats.h"
 #include "cli/job/outputs.h"
+#include "cli/job/sending.h"
 #include "cli/job/values.h"
 
 /* The types that an operand may have. */
@@ -249,6 +250,6 @@ outcome formula_compute(job *job) {
         result = outputs_check_sizes(job);
     progress_start((double)spw_context_report(job->context)->launches_recorded);
     if (!result)
-        result = outputs_announce(job);
+        result = sending_announce(job);
     return result ? result : check(spw_finish(job->context), NULL);
 }

@@ -246,6 +246,17 @@ outcome job_init(job *self, const request *request, spw_context *context) {
     return result;
 }
 
+outcome job_add_to_snapshot(job *self, const spw_output *file, spw_snapshot **snapshot) {
+    const spw_report *report = spw_context_report(self->context);
+    const uint64_t launches = report->launches_recorded;
+    outcome result = check(
+        *snapshot ? spw_snapshot_add(*snapshot, file) : spw_snapshot_create(file, snapshot), NULL);
+    self->snapshot_launches += report->launches_recorded - launches;
+    if (report->launches_recorded > launches)
+        progress_add_launch();
+    return result;
+}
+
 uint64_t job_launches(const job *self) {
     return spw_context_report(self->context)->launches_recorded - self->snapshot_launches;
 }

@@ -69,6 +69,10 @@ outcome job_find_array(const job *self, const job_kernel *scope, const char *nam
 
 const spw_parameter *kernel_parameter(const job_kernel *self, const char *name);
 
+/* Creates the snapshot if `*snapshot` is NULL. A copy that this records is counted apart from the
+ * launches of the job's own kernels. */
+outcome job_add_to_snapshot(job *self, const spw_output *file, spw_snapshot **snapshot);
+
 /* The launches of the job's own kernels that have been recorded. */
 uint64_t job_launches(const job *self);
 

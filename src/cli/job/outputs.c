@@ -5,21 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/system.h"
 #include "cli/job/cluster.h"
 #include "cli/job/formulas.h"
 #include "cli/job/signals.h"
 #include "cli/job/values.h"
 #include "cli/output/json.h"
 
-/* A smaller output is written too quickly for a copy within the pass to pay. */
-#define LEAST_SENT_BYTES (64 * MIB)
-
-enum {
-    SMALL_OUTPUT_SHARE = 64
-};
-
-static bool is_printed(const pair *output) {
+bool outputs_is_printed(const pair *output) {
     return same_string(output->value, "-");
 }
 
@@ -112,8 +104,7 @@ outcome outputs_check_paths(const request *request) {
     return result;
 }
 
-/* Every -o, snapshots included. Returns NULL past the last. */
-static const pair *saved_at(const request *request, size_t index) {
+const pair *outputs_at(const request *request, size_t index) {
     if (index < request->outputs.count)
         return &request->outputs.items[index];
     index -= request->outputs.count;
@@ -123,13 +114,19 @@ static const pair *saved_at(const request *request, size_t index) {
 outcome outputs_check_names(const job *job) {
     outcome result = SUCCESS;
     job_binding *found;
-    for (size_t i = 0; !result && saved_at(job->request, i); i++)
-        result = job_find_array(job, NULL, saved_at(job->request, i)->name, "-o", &found);
+    for (size_t i = 0; !result && outputs_at(job->request, i); i++)
+        result = job_find_array(job, NULL, outputs_at(job->request, i)->name, "-o", &found);
     return result;
 }
 
 spw_array *outputs_array(const job *job, const pair *output) {
     return job_find(job, NULL, output->name)->holder->held;
+}
+
+spw_output outputs_file(const job *job, const pair *output) {
+    spw_output file = {.array = outputs_array(job, output)};
+    file.path = file_of_value(output->value, &file.format);
+    return file;
 }
 
 outcome outputs_check_sizes(const job *job) {
@@ -144,95 +141,6 @@ outcome outputs_check_sizes(const job *job) {
         result = outputs_check_file(each->value, info->bytes, destination);
         if (!result)
             result = check_dataset(path, format, destination, info);
-    }
-    return result;
-}
-
-/* Whether the array should go straight from the device to its files. Otherwise it waits in host
- * memory until the run has ended, or in a scratch file if there is no room. */
-static bool is_worth_sending(const job *job, spw_array *array) {
-    const request *asked = job->request;
-    const spw_report *report = spw_context_report(job->context);
-    const spw_array_info info = *spw_array_description(array);
-    uint64_t total = report->device->unified_memory ? report->budget_bytes : 0, largest = 0;
-    for (size_t i = 0; i < job->binding_count; i++) {
-        const spw_array_info *each = spw_array_description(job->bindings[i].created);
-        total = add_or_max(total, each ? each->bytes : 0);
-        largest = max_u64(largest, each ? each->bytes : 0);
-    }
-    if (!info.written || info.bytes < largest / SMALL_OUTPUT_SHARE)
-        return false;
-    /* A CPU without a budget computes in host memory, from where nothing has to be downloaded. */
-    const bool downloads = report->device->type != SPW_DEVICE_CPU || asked->memory;
-    return (downloads && info.bytes >= LEAST_SENT_BYTES) ||
-           total > (asked->host_memory ? asked->host_memory : system_available_memory()) / 2;
-}
-
-/* Whether the run needs the array for its files alone, and none of them is a pipe. */
-static outcome can_send(const job *job, spw_array *array, bool *can) {
-    const request *asked = job->request;
-    outcome result = SUCCESS;
-    size_t files = 0, uses = 0;
-    for (size_t i = 0; !result && saved_at(asked, i); i++) {
-        const pair *each = saved_at(asked, i);
-        if (outputs_array(job, each) != array)
-            continue;
-        uses++;
-        char destination[PATH_MAX] = "";
-        if (i < asked->outputs.count && !is_printed(each))
-            result = outputs_check_file(each->value, SIZE_NOT_YET_KNOWN, destination);
-        files += *destination != '\0';
-    }
-    *can = files && files == uses && !asked->mpi && !asked->checkpoint && !asked->json;
-    return result;
-}
-
-static spw_output file_for(const job *job, const pair *output) {
-    spw_output file = {.array = outputs_array(job, output)};
-    file.path = file_of_value(output->value, &file.format);
-    return file;
-}
-
-static outcome add_to_saving(job *job, const spw_output *file) {
-    const spw_report *report = spw_context_report(job->context);
-    const uint64_t launches = report->launches_recorded;
-    outcome result = check(job->saving ? spw_snapshot_add(job->saving, file)
-                                       : spw_snapshot_create(file, &job->saving),
-                           NULL);
-    job->snapshot_launches += report->launches_recorded - launches;
-    if (report->launches_recorded > launches)
-        progress_add_launch();
-    return result;
-}
-
-static outcome send_if_worthwhile(job *job, job_binding *binding) {
-    const pair_list *outputs = &job->request->outputs;
-    outcome result = is_worth_sending(job, binding->created)
-                         ? can_send(job, binding->created, &binding->is_sent)
-                         : SUCCESS;
-    for (size_t i = 0; !result && binding->is_sent && i < outputs->count; i++) {
-        const spw_output file = file_for(job, &outputs->items[i]);
-        if (file.array == binding->created)
-            result = add_to_saving(job, &file);
-    }
-    return result;
-}
-
-outcome outputs_announce(job *job) {
-    outcome result = SUCCESS;
-    for (size_t i = 0; !result && i < job->binding_count; i++) {
-        job_binding *each = &job->bindings[i];
-        /* The last binding of a map or a reduction is its result. */
-        bool is_output = job->request->form != FORM_RUN && i + 1 == job->binding_count;
-        for (size_t k = 0; saved_at(job->request, k); k++)
-            is_output |= outputs_array(job, saved_at(job->request, k)) == each->created;
-        if (each->created && is_output)
-            result = send_if_worthwhile(job, each);
-        const bool is_kept = is_output && !each->is_sent;
-        if (!result && each->created && (is_kept || !job->checkpoint))
-            result = check(is_kept ? spw_array_prefetch(each->created)
-                                   : spw_array_discard(each->created),
-                           each->name);
     }
     return result;
 }
@@ -292,11 +200,11 @@ static outcome print_arrays(const job *job) {
     const pair_list *outputs = &job->request->outputs;
     size_t printed = 0;
     for (size_t i = 0; i < outputs->count; i++)
-        printed += is_printed(&outputs->items[i]);
+        printed += outputs_is_printed(&outputs->items[i]);
     outcome result = SUCCESS;
     for (size_t i = 0; !result && !ferror(stdout) && i < outputs->count; i++) {
         const pair *each = &outputs->items[i];
-        if (is_printed(each))
+        if (outputs_is_printed(each))
             result = print_array(outputs_array(job, each), each->name, printed > 1, print_rows);
     }
     return result;
@@ -318,11 +226,11 @@ outcome outputs_save(job *job, bool with_printed) {
         return say_no_memory();
     size_t count = 0;
     for (const pair *each = outputs->items; each < outputs->items + outputs->count; each++)
-        if ((with_printed || !is_printed(each)) && !was_sent(job, outputs_array(job, each)))
-            files[count++] = file_for(job, each);
+        if ((with_printed || !outputs_is_printed(each)) && !was_sent(job, outputs_array(job, each)))
+            files[count++] = outputs_file(job, each);
     outcome result = count && !job->saving ? cluster_save(files, count) : SUCCESS;
     for (size_t i = 0; !result && job->saving && i < count; i++)
-        result = add_to_saving(job, &files[i]);
+        result = job_add_to_snapshot(job, &files[i], &job->saving);
     if (!result && job->saving)
         result = check(spw_snapshot_save(job->saving), NULL);
     job->saving = NULL;

@@ -20,12 +20,13 @@ outcome outputs_check_ranks(const request *request, const char *value);
 typedef outcome path_visitor(void *user, const char *path, const char *destination, bool is_input);
 outcome outputs_visit_paths(const request *request, path_visitor *visit, void *user);
 
+/* Every -o, snapshots included. Returns NULL past the last. */
+const pair *outputs_at(const request *request, size_t index);
+bool outputs_is_printed(const pair *output);
 /* The array that an -o names, after the swaps so far. */
 spw_array *outputs_array(const job *job, const pair *output);
-
-/* Tells the library which arrays to download as they are computed, or to send straight to their
- * files. It gives up all others unless a checkpoint needs them. */
-outcome outputs_announce(job *job);
+/* That array with its path and format, for an -o that is no series of snapshots. */
+spw_output outputs_file(const job *job, const pair *output);
 
 /* Prints, then saves. The files that this, the report and the trace replace are kept for
  * undo_finish. */

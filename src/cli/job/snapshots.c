@@ -222,20 +222,14 @@ static outcome record_copy(snapshots *self, const pair *output, uint64_t step) {
     snapshot_name name;
     spw_output file;
     spw_snapshot *handle = NULL;
-    uint64_t launches = report->launches_recorded;
     if (!result)
         result = describe(self, output, step, &name, &file);
-    if (result)
-        return result;
-    result = check(spw_snapshot_create(&file, &handle), NULL);
-    if (result)
-        return result;
-    self->pending[self->pending_count++] =
-        (pending_snapshot){handle, output, step, report->launches_recorded};
-    job->snapshot_launches += report->launches_recorded - launches;
-    if (report->launches_recorded > launches)
-        progress_add_launch();
-    return SUCCESS;
+    if (!result)
+        result = job_add_to_snapshot(job, &file, &handle);
+    if (!result)
+        self->pending[self->pending_count++] =
+            (pending_snapshot){handle, output, step, report->launches_recorded};
+    return result;
 }
 
 static outcome save_now(snapshots *self, uint64_t step) {

@@ -5,6 +5,7 @@
 
 #include "cli/job/checkpoint/checkpoint.h"
 #include "cli/job/outputs.h"
+#include "cli/job/sending.h"
 #include "cli/job/signals.h"
 #include "cli/job/snapshots.h"
 #include "cli/job/values.h"
@@ -243,7 +244,7 @@ outcome steps_run(job *job, uint64_t steps, bool will_save) {
     if (!result)
         result = record_steps(job, steps, &series, will_save);
     if (!result)
-        result = outputs_announce(job);
+        result = sending_announce(job);
     /* Saving alone would skip the launches that no output needs, and their failures. */
     if (!result)
         result = check(spw_finish(job->context), NULL);
