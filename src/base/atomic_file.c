@@ -101,14 +101,6 @@ spw_status atomic_file_find(const char *path, char destination[PATH_MAX]) {
     return find_destination(path, destination) ? SPW_OK : fail_with_errno("write", path);
 }
 
-spw_status atomic_files_check_distinct(const atomic_file *files, size_t index, const char *path) {
-    for (size_t i = 0; files[index].destination[0] && i < index; i++)
-        if (strcmp(files[i].destination, files[index].destination) == 0)
-            return fail(SPW_ERROR_ARGUMENT,
-                        "%s would be written twice; give each output its own file", path);
-    return SPW_OK;
-}
-
 /* ---- The undo log */
 
 typedef struct undo_entry {

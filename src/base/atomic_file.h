@@ -28,9 +28,6 @@ typedef struct atomic_file {
 /* Fails if `path` cannot be written, with the cause in errno too, and changes nothing on the disk.
  * `destination` receives what an atomic file of that path would have in its field. */
 MUST_CHECK spw_status atomic_file_find(const char *path, char destination[PATH_MAX]);
-/* Fails if files[index], whose path is `path`, has the destination of an earlier file. */
-MUST_CHECK spw_status atomic_files_check_distinct(const atomic_file *files, size_t index,
-                                                  const char *path);
 
 /* With `needs_name`, other processes can open the file by its temporary name, and write parts. */
 MUST_CHECK spw_status atomic_file_open(const char *path, bool needs_name, atomic_file *self);

@@ -30,6 +30,14 @@ static bool check_opened(spw_mpi *job, spw_status status) {
     return job_check_own(job, status);
 }
 
+static spw_status check_distinct(const saving *self, size_t index) {
+    const char *destination = self->files[index].destination;
+    for (size_t i = 0; *destination && i < index; i++)
+        if (same_string(self->files[i].destination, destination))
+            return datasets_check_distinct("", "", self->outputs[index].path);
+    return SPW_OK;
+}
+
 static void check_destination(const saving *self, size_t index) {
     spw_mpi *job = self->job;
     const spw_output *output = &self->outputs[index];
@@ -38,7 +46,7 @@ static void check_destination(const saving *self, size_t index) {
     if (job_check_own(job, format_check_array(output->path, "", output->format, bytes)) &&
         job_check_own(job, format_check_in_parts(output->path, output->format)) &&
         check_opened(job, atomic_file_find(output->path, destination)) &&
-        job_check_own(job, atomic_files_check_distinct(self->files, index, output->path)))
+        job_check_own(job, check_distinct(self, index)))
         job_check_own(job, format_check_array(output->path, destination, output->format, bytes));
 }
 

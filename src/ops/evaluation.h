@@ -39,7 +39,7 @@ void evaluation_simplify(evaluation *self);
 /* Chooses the formula's split, and records copies of operands that cannot share a window. */
 MUST_CHECK spw_status evaluation_prepare(evaluation *self);
 /* Whether the formula's split may be this axis at some budget. */
-bool evaluation_may_cut(const evaluation *self, size_t axis);
+bool evaluation_may_split(const evaluation *self, size_t axis);
 /* How many elements a segment should have, if its launch moves so many bytes for each beside those
  * of the formula's arrays. It is a multiple of every pack. */
 uint64_t evaluation_segment_elements(const evaluation *self, uint64_t more_bytes);

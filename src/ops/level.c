@@ -211,7 +211,7 @@ enum {
     WIDE_BLOCK = 16384,
     /* A section of so few elements or rows would leave most of a group idle. Its columns go to
      * single work-items, and a group takes sections of up to SHORT_BLOCKS elements in all. */
-    SHORT_SLAB = 256,
+    SHORT_SECTION = 256,
     SHORT_COLUMN = 16,
     SHORT_BLOCKS = 4096
 };
@@ -222,7 +222,8 @@ static uint64_t common_divisor(uint64_t a, uint64_t b) {
 
 level level_make(const kernel_target *target, const reducer *reducer, const formula *formula,
                  uint64_t lanes, uint64_t section, uint64_t count) {
-    bool is_short = section < count && (section <= SHORT_SLAB || section / lanes <= SHORT_COLUMN);
+    bool is_short =
+        section < count && (section <= SHORT_SECTION || section / lanes <= SHORT_COLUMN);
     level self = {target, reducer, formula, lanes,     section,
                   count,  ROWS,    lanes,   .pack = 1, .wide = lanes > target->group || is_short};
     if (self.wide) {

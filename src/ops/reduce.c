@@ -259,7 +259,7 @@ static spw_status record_axes(reduction_tree *self) {
             section *= space->lengths[axis];
             left &= ~((axis_set)1 << axis);
             goes_on = axis && axis_set_has(left, axis - 1) &&
-                      (self->states || !evaluation_may_cut(evaluation, axis));
+                      (self->states || !evaluation_may_split(evaluation, axis));
         }
         status = record_stage(self, lanes, section, !left);
     }

@@ -24,7 +24,7 @@ static uint64_t budget_of(const evaluation *self) {
     return context->options.memory ? context->options.memory : 512 * MIB;
 }
 
-bool evaluation_may_cut(const evaluation *self, size_t axis) {
+bool evaluation_may_split(const evaluation *self, size_t axis) {
     const formula *formula = &self->formula;
     for (size_t i = 0; axis && i < formula->input_count; i++) {
         const axis_set repeats = formula->inputs[i].repeats;
@@ -46,11 +46,11 @@ static uint64_t bytes_of_rows(const formula *formula, size_t split) {
     return bytes;
 }
 
-static void choose_cut(evaluation *self) {
+static void choose_split(evaluation *self) {
     formula *formula = &self->formula;
     for (size_t axis = 1; axis < formula->space.rank; axis++)
         if (bytes_of_rows(formula, formula->split) > budget_of(self) / ROWS_SHARE &&
-            evaluation_may_cut(self, axis))
+            evaluation_may_split(self, axis))
             formula->split = axis;
 }
 
@@ -85,7 +85,7 @@ static bool needs_copy(const evaluation *self, size_t index) {
 }
 
 spw_status evaluation_prepare(evaluation *self) {
-    choose_cut(self);
+    choose_split(self);
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->formula.input_count; i++) {
         input *read = &self->formula.inputs[i];
