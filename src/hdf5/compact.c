@@ -5,46 +5,17 @@
  * has references is left to a plain copy. */
 #include "hdf5/datasets.h"
 
-/* Generous guesses at what a file and each object need beside their elements. */
+/* A generous guess at what a file needs beside its objects. */
 #define FILE_BYTES (64 * KIB)
-#define OBJECT_BYTES KIB
 /* The old root group is copied whole under this name, so that shared objects stay shared. */
 #define OLD_ROOT "old root group"
 
-/* Takes the type over. */
-static bool is_free_of_references(hid_t type) {
-    const bool is_free = type >= 0 && H5Tdetect_class(type, H5T_REFERENCE) == 0;
-    return H5Tclose(type) >= 0 && is_free;
-}
-
-/* This and the next stop with 1 at whatever rules the copy out. */
-static herr_t survey_attribute(hid_t object, const char *name, const H5A_info_t *info, void *used) {
-    const hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
-    const bool suits = is_free_of_references(H5Aget_type(attribute));
-    *(uint64_t *)used = add_or_max(*(uint64_t *)used, info->data_size);
-    return H5Aclose(attribute) < 0 || !suits;
-}
-
-static herr_t survey_object(hid_t group, const char *name, const H5L_info_t *link, void *used) {
-    if (link && link->type != H5L_TYPE_HARD)
-        return 0;
-    const hid_t object = H5Oopen(group, name, H5P_DEFAULT);
-    const bool is_dataset = H5Iget_type(object) == H5I_DATASET;
-    const uint64_t bytes = is_dataset ? H5Dget_storage_size(object) : 0;
-    *(uint64_t *)used = add_or_max(*(uint64_t *)used, add_or_max(bytes, OBJECT_BYTES));
-    const bool suits =
-        (!is_dataset || is_free_of_references(H5Dget_type(object))) &&
-        H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, NULL, survey_attribute, used) == 0;
-    return H5Oclose(object) < 0 || !suits;
-}
-
 /* The root group is made anew, so it must have nothing but its members and its attributes. */
 static bool is_worth_compacting(hid_t root, uint64_t file_bytes) {
-    uint64_t used = 0;
+    uint64_t used;
     object_facts facts;
     return file_bytes > FILE_BYTES && object_examine(root, &facts) && facts.names == 1 &&
-           H5Oget_comment(root, NULL, 0) == 0 && survey_object(root, ".", NULL, &used) == 0 &&
-           H5Lvisit(root, H5_INDEX_NAME, H5_ITER_NATIVE, survey_object, &used) == 0 &&
+           H5Oget_comment(root, NULL, 0) == 0 && survey_finds_no_references(root, NULL, &used) &&
            (file_bytes - FILE_BYTES) / 2 > used;
 }
 

@@ -67,7 +67,7 @@ bool filters_keep_values(hid_t creation);
 /* The storage of a new dataset that is to be like the one with these creation properties. */
 MUST_CHECK spw_status storage_of(const hdf5_dataset *self, hid_t creation, hdf5_storage *storage);
 
-/* ---- read.c, write.c and compact.c */
+/* ---- read.c, write.c, survey.c and compact.c */
 
 typedef struct lookup {
     hid_t object; /* negative if the name is free, or is a link that was not followed */
@@ -95,6 +95,10 @@ bool object_examine(hid_t object, object_facts *facts);
 /* `left_out` is NULL, or names with spaces between them. */
 bool attributes_copy(hdf5_dataset *self, hid_t from, hid_t to, bool has_order,
                      const char *left_out);
+
+/* Attributes named in `left_out`, which is as above, may hold references. If this returns true,
+ * `used_bytes` is about the room that the file's objects take. */
+bool survey_finds_no_references(hid_t root, const char *left_out, uint64_t *used_bytes);
 
 /* As the module's `compact`, for the file at `self->path`. */
 bool file_compact(hdf5_dataset *self, const file *output, uint64_t file_bytes);

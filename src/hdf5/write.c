@@ -39,6 +39,27 @@ typedef struct old_dataset {
     bool has_same_rank, has_same_type, suits;
 } old_dataset;
 
+/* A reference to a deleted dataset leads nowhere, or to the next object that takes its place. Those
+ * of dimension scales are recorded at both ends, but finding where others lead would mean reading
+ * them all. */
+static spw_status check_replaceable(hdf5_dataset *self, hid_t dataset, unsigned names) {
+    if (H5Aexists(dataset, "DIMENSION_LIST") > 0 || H5Aexists(dataset, "REFERENCE_LIST") > 0)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s:%s is tied to dimension scales, as netCDF variables are, and cannot take "
+                    "this array as it is; keep its type and shape, or choose another name",
+                    self->path, self->name);
+    uint64_t used_bytes;
+    if (names == 1 &&
+        !survey_finds_no_references(hold(self, H5Gopen2(self->file, "/", H5P_DEFAULT)),
+                                    "DIMENSION_LIST REFERENCE_LIST", &used_bytes))
+        return fail(
+            SPW_ERROR_ARGUMENT,
+            "%s:%s cannot take this array as it is, and replacing it could break references "
+            "that the file holds; keep its type and shape, or choose another name",
+            self->path, self->name);
+    return SPW_OK;
+}
+
 static spw_status compare_with_old(hdf5_dataset *self, old_dataset *old) {
     const hid_t space = hold(self, H5Dget_space(old->id));
     hsize_t shape[SPW_MAX_RANK];
@@ -58,13 +79,7 @@ static spw_status compare_with_old(hdf5_dataset *self, old_dataset *old) {
                  H5Pget_external_count(old->creation) == 0 && filters_keep_values(old->creation);
     for (int axis = 0; old->suits && axis < rank; axis++)
         old->suits = shape[axis] == self->array.shape[axis];
-    if (!old->suits &&
-        (H5Aexists(old->id, "DIMENSION_LIST") > 0 || H5Aexists(old->id, "REFERENCE_LIST") > 0))
-        return fail(SPW_ERROR_ARGUMENT,
-                    "%s:%s is tied to dimension scales, as netCDF variables are, and cannot take "
-                    "this array as it is; keep its type and shape, or choose another name",
-                    self->path, self->name);
-    return SPW_OK;
+    return old->suits ? SPW_OK : check_replaceable(self, old->id, facts.names);
 }
 
 static spw_status find_old(hdf5_dataset *self, old_dataset *old) {

@@ -341,6 +341,30 @@ def test_another_shape_or_type_keeps_what_still_suits(context, path):
         assert (kept["unit"], kept["size"].tolist()) == ("µm", [1.5, 2])
 
 
+@pytest.mark.parametrize("holder", ["attribute", "dataset"])
+def test_no_reference_is_broken(context, path, holder):
+    with h5py.File(path, "w") as file:
+        file["x"] = GRID
+        if holder == "attribute":
+            file.attrs["region"] = file["x"].regionref[1:3]
+        else:
+            file.create_dataset("a/all", (1,), h5py.ref_dtype)[0] = file["x"].ref
+    assert "references" in refusal(ArgumentError, context.array(VOLUME).save, f"{path}:/x")
+    context.array(GRID + 1).save(f"{path}:/x")
+    with h5py.File(path) as file:
+        reference = file.attrs["region"] if holder == "attribute" else file["a/all"][0]
+        assert_same_bits(file[reference][()], GRID + 1)
+
+
+def test_the_scales_of_other_datasets_do_not_hinder_a_replacement(context, path):
+    with h5py.File(path, "w") as file:
+        file["x"], file["y"], file["axis"] = GRID, GRID, np.arange(96.0)
+        file["axis"].make_scale()
+        file["y"].dims[0].attach_scale(file["axis"])
+    context.array(VOLUME).save(f"{path}:/x")
+    assert_same_bits(get(path, "x"), VOLUME)
+
+
 def test_a_filter_that_rounds_is_never_used(context, path):
     values = np.random.default_rng(2).random((30, 31), np.float32)
     context.load(put(path, "x", values, scaleoffset=1))
@@ -457,6 +481,12 @@ def test_map_reduce_and_plan(cli):
     assert cli.line("reduce sum x x=f.h5:/x").stdout == f"{small.sum()}\n"
     with cli.unchanged():
         cli.plan(copy_of("float"), "x=f.h5:/x n=x.size --cast -o y=f.h5:/z")
+
+
+def test_a_plan_times_an_input_without_a_scratch_file(cli):
+    cli.environment["SPILLWAY_SCRATCH_DIR"] = str(cli.folder / "absent")
+    put(cli.folder / "f.h5", "x", np.ones(4 * MIB, np.uint32), chunks=(MIB // 4,), compression=1)
+    cli.plan(copy_of("uint"), "x=f.h5:/x n=x.size --memory 4M -o y=f.h5:/y")
 
 
 REFUSED = {

@@ -1,8 +1,8 @@
 #include "cli/job/sending.h"
 
+#include "base/formats.h"
 #include "base/system.h"
 #include "cli/job/outputs.h"
-#include "cli/output/destinations.h"
 
 /* A smaller output is written too quickly for a copy within the pass to pay. */
 #define LEAST_SENT_BYTES (64 * MIB)
