@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import posixpath
+import sys
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,13 @@ def outermost(values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
+def _file_place(path: str | Path) -> Hashable:
+    with contextlib.suppress(OSError):
+        facts = Path(path).stat()
+        return facts.st_dev, facts.st_ino
+    return str(path)
+
+
 def _zarr_place(source: Any) -> Hashable:
     store = getattr(source, "chunk_store", source.store)
     match type(store).__name__:
@@ -32,19 +41,42 @@ def _zarr_place(source: Any) -> Hashable:
             return Path(store.root, source.path).resolve()
         case "DirectoryStore":
             return Path(store.path, source.path).resolve()
+        case "FsspecStore" if "local" in store.fs.protocol:
+            return Path(store.path, source.path).resolve()
         case "FsspecStore":
             return id(store.fs), store.path, source.path
     # A read-only handle has a store of its own, over the same dictionary.
     return id(getattr(store, "_store_dict", store)), source.path
 
 
+def _tiff_files(source: Any) -> list[Extent]:
+    """The whole file counts, wherever the images lie in it."""
+    if package_of(source.store) != "tifffile":
+        return []
+    paths = {series.keyframe.parent.filehandle.path for series in source.store._data}
+    return [(_file_place(path), 0, sys.maxsize) for path in paths]
+
+
+def _dataset_names(dataset: Any) -> list[Extent]:
+    """A virtual dataset knows its sources only by their names. libhdf5 looks for their files beside
+    its own, and in the working folder."""
+    own = Path(dataset.file.filename)
+    names = {(own, dataset.name)}
+    for each in dataset.virtual_sources() if dataset.is_virtual else ():
+        given = each.file_name
+        paths = [own] if given == "." else [own.parent / given, Path(given)]
+        names |= {(path, posixpath.join("/", each.dset_name)) for path in paths}
+    return [*{((_file_place(path), name), 0, 1) for path, name in names if name}]
+
+
 @dataclasses.dataclass(frozen=True)
 class Storage:
     """Where an object other than an ndarray keeps its values. `view` tells apart the objects that
-    show one place in different ways."""
+    show one place in different ways. `behind` has the further extents that it reads or writes."""
 
     place: Hashable
     view: Hashable
+    behind: tuple[Extent, ...] = dataclasses.field(compare=False)
 
 
 Located = NDArray[Any] | Storage
@@ -55,15 +87,21 @@ def locate(source: Any) -> Located:
     do. The answer refers to no object of those libraries."""
     if isinstance(source, np.ndarray):
         return source
+    # h5py's astype and fields give wrappers of a dataset.
+    is_h5py = package_of(source) == "h5py"
+    shown = getattr(source, "_dset", source) if is_h5py else source
     place: Hashable = id(source)
+    behind: list[Extent] = []
     with contextlib.suppress(AttributeError):
-        if package_of(source) == "h5py":
-            place = "h5py", source.id.fileno, hash(source.id)
+        if is_h5py:
+            place = "h5py", shown.id.fileno, hash(shown.id)
+            behind = _dataset_names(shown)
         if package_of(source) == "zarr":
             place = "zarr", _zarr_place(source)
+            behind = _tiff_files(source)
     # Zarr 2 has views, which may read the same chunks with other filters.
-    is_view = package_of(source) == "zarr" and getattr(source, "is_view", False)
-    return Storage(place, id(source) if is_view else None)
+    is_zarr_view = package_of(source) == "zarr" and getattr(source, "is_view", False)
+    return Storage(place, id(source) if is_zarr_view or shown is not source else None, (*behind,))
 
 
 def identity(array: Located) -> Hashable:
@@ -84,17 +122,13 @@ def _file_part(values: NDArray[Any]) -> Extent | None:
     whole = outermost(values)
     if not isinstance(whole, np.memmap) or whole.filename is None:
         return None
-    file: Hashable = str(whole.filename)
-    with contextlib.suppress(OSError):
-        facts = Path(whole.filename).stat()
-        file = facts.st_dev, facts.st_ino
     begin, end = (whole.offset + at - whole.ctypes.data for at in _addresses(values))
-    return file, begin, end
+    return _file_place(whole.filename), begin, end
 
 
 def _extents(source: Located) -> list[Extent]:
     if isinstance(source, Storage):
-        return [(source.place, 0, 1)]
+        return [(source.place, 0, 1), *source.behind]
     part = _file_part(source)
     return [("memory", *_addresses(source)), *([part] if part else [])]
 

@@ -30,7 +30,7 @@ from spillway._kernel import Kernel, Launch
 from spillway._library import call, create, load
 from spillway._reports import ArrayReport, Report, array_report, copy_report
 from spillway._small_copies import SmallCopies
-from spillway._stores import Foreign, Sliceable, Store, Tensor, host_array
+from spillway._stores import Foreign, Sliceable, Store, Tensor, computed, host_array, open_inputs
 from spillway._worker import Worker
 from spillway._wrapping import AnyArray, Wrapping, as_foreign, refuse_loaded, refuse_mask
 
@@ -41,6 +41,16 @@ Reduction = Literal["sum", "mean", "min", "max", "argmin", "argmax", "var", "std
 def _c_strings(texts: Iterable[FileName]) -> Any:
     encoded = [*map(c_string, texts), None]
     return (c_char_p * len(encoded))(*encoded)
+
+
+def _foreign_for(method: str, given: object, name: str, written: bool) -> Foreign:
+    array = None if isinstance(given, Array) else host_array(given, name)
+    if array is None:
+        raise TypeError(
+            f"{method} takes a file's name, or an object with a shape, a dtype and slicing, not "
+            f"{type(given).__name__}"
+        )
+    return as_foreign(array, name, written)
 
 
 class Context:
@@ -107,6 +117,7 @@ class Context:
 
     def array(self, values: ArrayLike | Tensor) -> Array:
         """A copy of the values, whatever their strides and byte order."""
+        values = computed(values)
         refuse_mask(values, "the array")
         is_only_tensor = hasattr(values, "__dlpack__") and not hasattr(values, "__array__")
         source = np.asarray(host_array(values, "the array") if is_only_tensor else values)
@@ -283,13 +294,7 @@ class Context:
 
     def _load_object(self, given: object, dtype: DTypeLike | None) -> Array:
         name = f"the {type(given).__name__} that was loaded"
-        source = None if isinstance(given, Array) else host_array(given, "the array")
-        if source is None:
-            raise TypeError(
-                "load takes a file's name, or an object with a shape, a dtype and slicing, not "
-                f"{type(given).__name__}"
-            )
-        foreign = as_foreign(source, "the array", written=False)
+        foreign = _foreign_for("load", given, "the array", written=False)
         if dtype is not None and np.dtype(dtype) != foreign.dtype:
             raise ArgumentError(f"{name} holds {foreign.dtype}; convert it with astype afterwards")
 
@@ -303,13 +308,11 @@ class Context:
     def _save_target(self, given: object) -> bytes | Foreign:
         if isinstance(given, str | bytes | os.PathLike):
             return c_string(os.fsdecode(given)) or b""
-        target = None if isinstance(given, Array) else host_array(given, "the target")
-        if target is None:
-            raise TypeError(
-                "save takes a file's name, or an object with a shape, a dtype and slicing, not "
-                f"{type(given).__name__}"
-            )
-        return as_foreign(target, "the target", written=True)
+        return _foreign_for("save", given, "the target", written=True)
+
+    def _refuse_loaded(self, target: NDArray[Any], name: str) -> None:
+        if open_inputs(self._worker):
+            self._worker.run(lambda: refuse_loaded(self, target, name))
 
     # The methods below run on the context's worker thread.
 

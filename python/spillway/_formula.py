@@ -87,7 +87,8 @@ def take_axes(expression: str, operands: dict[str, Any]) -> tuple[tuple[int, ...
     axes = tuple(map(operator.index, axis if isinstance(axis, tuple | list) else (axis,)))
     if not axes or max(map(abs, axes)) >= 2**63:
         raise ArgumentError(f"axis={axis} names no axis; leave it out to reduce along all")
-    is_flat = all(len(getattr(value, "shape", ())) <= 1 for value in operands.values())
+    arrays = (as_array(value, name) for name, value in operands.items())
+    is_flat = all(array is None or len(array.shape) <= 1 for array in arrays)
     return () if is_flat and axes in ((0,), (-1,)) else axes, keepdims
 
 

@@ -212,6 +212,9 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
         return np.rint(self * 10.0**decimals) / 10.0**decimals if decimals else np.rint(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        for target in options.get("out", ()):
+            if isinstance(target, np.ndarray):
+                self._array._context._refuse_loaded(target, "out")
         try:
             if method != "__call__":
                 raise UnsupportedError

@@ -5,12 +5,11 @@ while the context's worker is in a call. Unless an object is known to be thread-
 its slicing to the thread that made that call.
 """
 
-import asyncio
 import contextlib
 import ctypes
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from ctypes import c_uint64, sizeof
 from typing import Any, Protocol, TypeVar
 
@@ -67,6 +66,18 @@ def _asynchronous(source: Any) -> Any:
     local folders only, since a connection belongs to Zarr's loop. Any other object gives None."""
     is_local = package_of(source) == "zarr" and type(source.store).__name__ == "LocalStore"
     return getattr(source, "async_array", None) if is_local else None
+
+
+def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+    # Zarr has imported this already. For other programs it would be an eighth of our import time.
+    import asyncio  # noqa: PLC0415
+
+    return asyncio.run(coroutine)
+
+
+def computed(values: Any) -> Any:
+    """NumPy's own conversion of a Dask array would drop its mask."""
+    return values.compute() if package_of(values) == "dask" else values
 
 
 def _why_unwritable(source: Any) -> str | None:
@@ -202,9 +213,9 @@ class Store:
     def _read(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
         source, zarr = self.foreign.source, _asynchronous(self.foreign.source)
         if zarr is None:
-            values = self._call(lambda: np.asanyarray(source[slices]))
+            values = self._call(lambda: np.asanyarray(computed(source[slices])))
         else:
-            values = np.asarray(asyncio.run(zarr.getitem(slices)))
+            values = np.asarray(_run(zarr.getitem(slices)))
         if np.ma.is_masked(values):
             raise ValueError("some values are masked, which kernels would ignore; fill them first")
         if values.shape != box.shape or values.dtype.newbyteorder("=") != box.dtype:
@@ -217,7 +228,7 @@ class Store:
     def _write(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
         target, zarr = self.foreign.source, _asynchronous(self.foreign.source)
         if zarr is not None:
-            asyncio.run(zarr.setitem(slices, box))
+            _run(zarr.setitem(slices, box))
             return
         # The box's memory serves another box next, so an object that might keep it gets a copy.
         values = box if isinstance(target, np.ndarray) else box.copy()

@@ -158,6 +158,59 @@ def test_two_handles_of_one_array_are_one_argument(context, axpy, tmp_path, make
     assert np.array_equal(loaded.numpy(), 9 * GRID)
 
 
+def zarr_by_url(folder):
+    target, _ = zarr_array(folder, GRID)
+    pytest.importorskip("fsspec")
+    return importlib.import_module("zarr").open_array((folder / "data.zarr").as_uri()), target
+
+
+def tiff_through_zarr(folder):
+    target, _ = tiff_memmap(folder, GRID)
+    store = importlib.import_module("tifffile").imread(folder / "data.tif", aszarr=True)
+    return pytest.importorskip("zarr").open(store, mode="r"), target
+
+
+def h5py_astype(folder):
+    target, _ = h5py_dataset(folder, GRID)
+    if not hasattr(target.astype("f8"), "shape"):
+        pytest.skip("this h5py's astype gives no array")
+    return target.astype("f8"), target
+
+
+def virtual_dataset(folder, name="data.h5"):
+    target, _ = h5py_dataset(folder, GRID)
+    h5py = importlib.import_module("h5py")
+    layout = h5py.VirtualLayout(GRID.shape, GRID.dtype)
+    source = h5py.VirtualSource("data.h5" if name != "data.h5" else ".", "x", GRID.shape)
+    layout[:9], layout[9:] = source[-9:], source[:-9]
+    file = target.file if name == "data.h5" else h5py.File(folder / name, "w")
+    return file.create_virtual_dataset("rolled", layout), target
+
+
+def virtual_dataset_of_another_file(folder):
+    return virtual_dataset(folder, "view.h5")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [zarr_by_url, tiff_through_zarr, h5py_astype, virtual_dataset, virtual_dataset_of_another_file],
+)
+def test_a_store_is_not_written_while_it_is_read_in_another_way(context, tmp_path, make):
+    source, target = make(tmp_path)
+    if make is not zarr_by_url:
+        assert "overlaps" in refusal(spillway.ArgumentError, context.map, "x", x=source, out=target)
+    loaded = context.load(source)
+    assert "still reads" in refusal(spillway.ArgumentError, like(context, GRID).save, target)
+    assert np.array_equal(np.sort(loaded.numpy(), 0), np.sort(GRID, 0))
+
+
+def test_a_dask_array_keeps_its_mask(context):
+    dask = pytest.importorskip("dask.array")
+    masked = dask.ma.masked_equal(dask.from_array(GRID, CHUNKS), GRID[700, 7])
+    assert "masked" in refusal(spillway.FileError, context.reduce, "mean", "x", x=masked)
+    assert "has a mask" in refusal(spillway.ArgumentError, context.array, masked)
+
+
 def test_arrays_of_one_name_in_two_archives_are_two_arguments(context, tmp_path):
     zarr, _ = pytest.importorskip("zarr", "3"), pytest.importorskip("fsspec")
     for value in (1, 5):
@@ -429,6 +482,15 @@ def test_a_loaded_map_is_not_written_through_another(context, tmp_path):
     assert_same_bits(loaded.numpy(), GRID[:-9])
 
 
+def test_a_ufunc_does_not_write_what_is_loaded(context):
+    values, other = GRID.copy(), GRID.copy()
+    loaded = context.load(values)
+    assert "still reads" in refusal(spillway.ArgumentError, values.__isub__, loaded.max(axis=0))
+    other -= loaded.max(axis=0)
+    assert_same_bits(other, GRID - GRID.max(axis=0))
+    assert_same_bits(loaded.numpy(), GRID)
+
+
 class Tensor:
     def __init__(self, values, device=(1, 0)):
         self.values, self.device = values, device
@@ -446,6 +508,12 @@ def test_a_dlpack_tensor_on_the_host_is_an_array(context, kernel):
     assert_same_bits(out, stencil(GRID))
     assert_same_bits(context.array(Tensor(out)).numpy(), out)
     assert "device's memory" in refusal(spillway.ArgumentError, context.load, Tensor(out, (2, 0)))
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_dlpack_tensor_has_axes_without_telling_its_shape(context, axis):
+    highest = context.reduce("max", "x", x=Tensor(GRID.copy()), axis=axis)
+    assert_same_bits(highest, GRID.max(axis))
 
 
 def test_a_dlpack_tensor_is_an_output(kernel):
