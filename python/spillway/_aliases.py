@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import posixpath
 import sys
 from collections.abc import Hashable, Sequence
@@ -21,17 +22,26 @@ def package_of(source: object) -> str:
     return type(source).__module__.partition(".")[0]
 
 
+def h5py_object(source: object) -> Any:
+    """h5py's astype and fields give wrappers of a dataset."""
+    return getattr(source, "_dset", source)
+
+
 def outermost(values: NDArray[Any]) -> NDArray[Any]:
-    while isinstance(values.base, np.ndarray):
-        values = values.base
+    """The chain of bases may pass through other objects, as that of a sliding window does."""
+    base: object = values
+    while base is not None:
+        values = base if isinstance(base, np.ndarray) else values
+        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     return values
 
 
-def _file_place(path: str | Path) -> Hashable:
+def _file_place(file: str | Path | int) -> Hashable:
+    """Takes a path or a descriptor."""
     with contextlib.suppress(OSError):
-        facts = Path(path).stat()
+        facts = os.stat(file)  # noqa: PTH116
         return facts.st_dev, facts.st_ino
-    return str(path)
+    return str(file)
 
 
 def _zarr_place(source: Any) -> Hashable:
@@ -60,13 +70,16 @@ def _tiff_files(source: Any) -> list[Extent]:
 def _dataset_names(dataset: Any) -> list[Extent]:
     """A virtual dataset knows its sources only by their names. libhdf5 looks for their files beside
     its own, and in the working folder."""
-    own = Path(dataset.file.filename)
+    file, creation = dataset.file, dataset.id.get_create_plist()
+    # The file's name may be relative to a folder that the program has left.
+    own = _file_place(file.id.get_vfd_handle() if file.driver == "sec2" else file.filename)
     names = {(own, dataset.name)}
-    for each in dataset.virtual_sources() if dataset.is_virtual else ():
-        given = each.file_name
-        paths = [own] if given == "." else [own.parent / given, Path(given)]
-        names |= {(path, posixpath.join("/", each.dset_name)) for path in paths}
-    return [*{((_file_place(path), name), 0, 1) for path, name in names if name}]
+    for mapping in range(creation.get_virtual_count() if dataset.is_virtual else 0):
+        given = creation.get_virtual_filename(mapping)
+        paths = Path(file.filename).parent / given, given
+        name = posixpath.join("/", creation.get_virtual_dsetname(mapping))
+        names |= {(own if given == "." else _file_place(path), name) for path in paths}
+    return [((place, name), 0, 1) for place, name in names if name]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,9 +100,8 @@ def locate(source: Any) -> Located:
     do. The answer refers to no object of those libraries."""
     if isinstance(source, np.ndarray):
         return source
-    # h5py's astype and fields give wrappers of a dataset.
     is_h5py = package_of(source) == "h5py"
-    shown = getattr(source, "_dset", source) if is_h5py else source
+    shown = h5py_object(source) if is_h5py else source
     place: Hashable = id(source)
     behind: list[Extent] = []
     with contextlib.suppress(AttributeError):

@@ -179,6 +179,7 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
             raise UnsupportedError(
                 f"{name} makes its own result; assign that, as in out[...] = ..."
             )
+        self._refuse_loaded(out)
         try:
             if out is not None:
                 raise UnsupportedError
@@ -189,6 +190,7 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
     # ---- Elementwise functions
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:  # noqa: A002
+        self._refuse_loaded(out)
         result = self.copy()
         for ufunc, bound in ((np.maximum, min), (np.minimum, max)):
             if type(bound) is int and result.dtype.kind in "iu":
@@ -196,11 +198,14 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
                 is_beyond = bound < limits.min if ufunc is np.maximum else bound > limits.max
                 bound = None if is_beyond else bound  # noqa: PLW2901
             result = result if bound is None else ufunc(result, bound)
-        if out is not None:
-            out[...] = result
-        return result if out is None else out
+        if out is None:
+            return result
+        _check_cast("clip", result.dtype, out.dtype)
+        out[...] = result
+        return out
 
     def round(self, decimals: int = 0, out: Any = None) -> Any:
+        self._refuse_loaded(out)
         if (
             out is not None
             or not 0 <= decimals <= sys.float_info.max_10_exp
@@ -212,9 +217,7 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
         return np.rint(self * 10.0**decimals) / 10.0**decimals if decimals else np.rint(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        for target in options.get("out", ()):
-            if isinstance(target, np.ndarray):
-                self._array._context._refuse_loaded(target, "out")
+        self._refuse_loaded(*options.get("out", ()), inputs[0] if method == "at" else None)
         try:
             if method != "__call__":
                 raise UnsupportedError
@@ -245,6 +248,7 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
             raise cannot_write(name)
         if isinstance(options.get("out"), Habits) and name != "clip":
             raise cannot_write(name)
+        self._refuse_loaded(options.get("out"), target if name in WRITING_FUNCTIONS else None)
         if is_array and arguments and function in _OF_THE_SHAPE:
             model = np.broadcast_to(np.zeros((), target.dtype), target.shape)
             return function(model, *arguments[1:], **options)
@@ -253,6 +257,12 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
         result = self._call_numpys_own(function, arguments, options)
         is_number = name in _REDUCTIONS and isinstance(result, Habits) and not result.ndim
         return result.numpy()[()] if is_number else result
+
+    def _refuse_loaded(self, *targets: object) -> None:
+        """Takes what NumPy is about to write on the host."""
+        for target in targets:
+            if isinstance(target, np.ndarray):
+                self._array._context._refuse_loaded(target, "an ndarray")
 
     def _call_numpys_own(self, function: Any, arguments: Any, options: Any) -> Any:
         """NumPy's own code calls the method of that name, where there is one."""
@@ -281,8 +291,7 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
         ]
         dtype = _ufuncs.result_dtype(ufunc, typed, **options)
         stored = dtype if target is None else checked_dtype(target._array.dtype)
-        if not np.can_cast(dtype, stored, options.get("casting", "same_kind")):
-            raise TypeError(f"cannot cast the {dtype} of {ufunc.__name__} to {stored}; use astype")
+        _check_cast(ufunc.__name__, dtype, stored, options.get("casting", "same_kind"))
         bits = _exponent_bits(operands[1]) if ufunc is np.power and dtype.kind != "f" else 0
 
         def build(*values: _ufuncs.Value) -> Node:
@@ -339,7 +348,8 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
             return NotImplemented
         except (UnsupportedError, ValueError) as error:
             if are_plain:
-                return NotImplemented
+                _note_identity()
+                return by_identity
             if isinstance(error, ValueError):
                 raise
             values = np.asarray(self)
@@ -353,10 +363,7 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
 
     def __bool__(self) -> bool:
         if self._array._identity is not None:
-            _log.warning(
-                "`==` or `!=` between two Arrays is used as a condition, and tells whether they "
-                "are one object; write `is` for that, or (a == b).all() to compare their values"
-            )
+            _note_identity()
             return self._array._identity
         # `if array:` may be a test for None.
         if self._array._is_plain:
@@ -400,6 +407,20 @@ def _in_place(name: str) -> Callable[[Habits, Any], Any]:
 
 for _name in _IN_PLACE.split():
     setattr(Habits, f"__i{_name}__", _in_place(_name))
+
+
+def _check_cast(
+    name: str, dtype: np.dtype[Any], stored: np.dtype[Any], casting: Any = "same_kind"
+) -> None:
+    if not np.can_cast(dtype, stored, casting):
+        raise TypeError(f"cannot cast the {dtype} of {name} to {stored}; use astype")
+
+
+def _note_identity() -> None:
+    _log.warning(
+        "`==` or `!=` between two Arrays tells here whether they are one object; write `is` for "
+        "that, or np.equal(a, b).all() to compare their values"
+    )
 
 
 def _exponent_bits(exponent: Any) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillway import _abi
-from spillway._aliases import locate, package_of
+from spillway._aliases import h5py_object, locate, package_of
 from spillway._conversions import c_layout, naturals
 from spillway._errors import ArgumentError
 from spillway._worker import Worker, on_caller
@@ -133,7 +133,7 @@ def host_array(value: Any, name: str) -> NDArray[Any] | Foreign | None:
 
 
 def _examine(value: Any, name: str) -> NDArray[Any] | Foreign | None:
-    if package_of(value) == "h5py" and not value:
+    if package_of(value) == "h5py" and not h5py_object(value):
         raise ArgumentError(f"{name} belongs to an HDF5 file that is closed; open it again")
     # xarray has no public way to ask whether its values are loaded, except by loading them.
     if package_of(value) == "xarray" and getattr(value, "_in_memory", False):

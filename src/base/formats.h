@@ -54,7 +54,8 @@ typedef struct array_path {
 /* Returns the file's own path, which is `path` or lies in `parts`. A path has a dataset only if its
  * format goes by name, and it could not be that of a plain file. */
 const char *array_path_split(const char *path, spw_format format, array_path *parts);
-/* For two outputs to one file, of which `path` is the later. Fails unless they are two datasets. */
+/* For two outputs to one file, of which `path` is the later. Fails unless they are two datasets;
+ * an output that names none takes the whole file. */
 MUST_CHECK spw_status datasets_check_distinct(const char *first, const char *second,
                                               const char *path);
 

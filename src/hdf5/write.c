@@ -42,21 +42,21 @@ typedef struct old_dataset {
 /* A reference to a deleted dataset leads nowhere, or to the next object that takes its place. Those
  * of dimension scales are recorded at both ends, but finding where others lead would mean reading
  * them all. */
-static spw_status check_replaceable(hdf5_dataset *self, hid_t dataset, unsigned names) {
+static spw_status check_replaceable(hdf5_dataset *self, hid_t dataset, unsigned names,
+                                    const char *advice) {
     if (H5Aexists(dataset, "DIMENSION_LIST") > 0 || H5Aexists(dataset, "REFERENCE_LIST") > 0)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s:%s is tied to dimension scales, as netCDF variables are, and cannot take "
-                    "this array as it is; keep its type and shape, or choose another name",
-                    self->path, self->name);
+                    "this array as it is; %s",
+                    self->path, self->name, advice);
     uint64_t used_bytes;
     if (names == 1 &&
         !survey_finds_no_references(hold(self, H5Gopen2(self->file, "/", H5P_DEFAULT)),
                                     "DIMENSION_LIST REFERENCE_LIST", &used_bytes))
-        return fail(
-            SPW_ERROR_ARGUMENT,
-            "%s:%s cannot take this array as it is, and replacing it could break references "
-            "that the file holds; keep its type and shape, or choose another name",
-            self->path, self->name);
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s:%s cannot take this array as it is, and replacing it could break "
+                    "references that the file holds; %s",
+                    self->path, self->name, advice);
     return SPW_OK;
 }
 
@@ -74,12 +74,18 @@ static spw_status compare_with_old(hdf5_dataset *self, old_dataset *old) {
                          old->form.type == self->array.type && !old->form.is_enumeration &&
                          (old->form.is_little_endian || old->form.is_big_endian);
     /* A dataset with a further name keeps its values under that one. */
-    old->suits = old->has_same_rank && old->has_same_type && facts.names == 1 &&
-                 H5Pget_layout(old->creation) != H5D_VIRTUAL &&
-                 H5Pget_external_count(old->creation) == 0 && filters_keep_values(old->creation);
+    const bool is_reusable = facts.names == 1 && H5Pget_layout(old->creation) != H5D_VIRTUAL &&
+                             H5Pget_external_count(old->creation) == 0 &&
+                             filters_keep_values(old->creation);
+    old->suits = is_reusable && old->has_same_rank && old->has_same_type;
     for (int axis = 0; old->suits && axis < rank; axis++)
         old->suits = shape[axis] == self->array.shape[axis];
-    return old->suits ? SPW_OK : check_replaceable(self, old->id, facts.names);
+    if (old->suits)
+        return SPW_OK;
+    return check_replaceable(self, old->id, facts.names,
+                             is_reusable && !old->form.is_enumeration
+                                 ? "keep its type and shape, or choose another name"
+                                 : "choose another name");
 }
 
 static spw_status find_old(hdf5_dataset *self, old_dataset *old) {

@@ -32,9 +32,10 @@ static bool check_opened(spw_mpi *job, spw_status status) {
 
 static spw_status check_distinct(const saving *self, size_t index) {
     const char *destination = self->files[index].destination;
+    const char *no_dataset = "";
     for (size_t i = 0; *destination && i < index; i++)
         if (same_string(self->files[i].destination, destination))
-            return datasets_check_distinct("", "", self->outputs[index].path);
+            return datasets_check_distinct(no_dataset, no_dataset, self->outputs[index].path);
     return SPW_OK;
 }
 

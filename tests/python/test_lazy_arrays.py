@@ -198,7 +198,10 @@ def test_other_functions_run_on_the_host_and_a_large_copy_is_noted(context, capl
     assert x
     assert [None, y, twin, context.zeros(3, int), x].index(x) == 4
     assert {x: 1, twin: 2}[twin] == 2
-    assert all("one object" in note for note in caplog.messages)
+    # The complex Array and the one of another shape get a note too.
+    assert ["one object" in note for note in caplog.messages] == [True] * 3
+    with pytest.raises(TypeError, match="cannot cast the float32 of clip to uint8"):
+        (x / 2).clip(0, 255, out=context.zeros(X.shape, np.uint8))
     caplog.clear()
     large = context.zeros((17, MIB), np.uint8)
     assert np.zeros_like(large).shape == large.shape

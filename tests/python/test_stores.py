@@ -5,6 +5,7 @@ import importlib
 import re
 import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -202,6 +203,31 @@ def test_a_store_is_not_written_while_it_is_read_in_another_way(context, tmp_pat
     loaded = context.load(source)
     assert "still reads" in refusal(spillway.ArgumentError, like(context, GRID).save, target)
     assert np.array_equal(np.sort(loaded.numpy(), 0), np.sort(GRID, 0))
+
+
+def test_a_virtual_dataset_may_map_nothing_from_a_source(context, tmp_path):
+    dataset, _ = h5py_dataset(tmp_path, GRID)
+    h5py = importlib.import_module("h5py")
+    layout, source = h5py.VirtualLayout(GRID.shape, GRID.dtype), h5py.VirtualSource(dataset)
+    layout[:0], layout[:] = source[:0], source
+    assert_same_bits(context.load(dataset.file.create_virtual_dataset("v", layout)).numpy(), GRID)
+
+
+def test_files_of_one_relative_name_in_two_folders_are_two_files(context, tmp_path, monkeypatch):
+    datasets = []
+    for name in ("in", "out"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        datasets.append(h5py_dataset(Path(), GRID)[0])
+    context.map("2 * x", x=datasets[0], out=datasets[1])
+    assert np.array_equal(datasets[1], 2 * GRID)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3)])
+def test_a_converted_dataset_may_have_no_rows(context, tmp_path, shape):
+    _, dataset = h5py_astype(tmp_path)
+    converted = dataset.file.create_dataset("y", data=np.ones(shape, np.int16)).astype("f8")
+    assert_same_bits(context.load(converted).numpy(), np.ones(shape))
 
 
 def test_a_dask_array_keeps_its_mask(context):
@@ -482,13 +508,34 @@ def test_a_loaded_map_is_not_written_through_another(context, tmp_path):
     assert_same_bits(loaded.numpy(), GRID[:-9])
 
 
-def test_a_ufunc_does_not_write_what_is_loaded(context):
-    values, other = GRID.copy(), GRID.copy()
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, out: out.__isub__(x.max(axis=0)),
+        lambda x, out: np.clip(x, 5, 9, out=out),
+        lambda x, out: x.round(0, out),
+        lambda x, out: x.max(axis=0, out=out[0]),
+        lambda x, out: np.cumsum(x, axis=0, out=out),
+        lambda x, out: np.add.at(out, 0, x[1]),
+        lambda x, out: np.copyto(out, x + 1),
+    ],
+)
+def test_numpy_does_not_write_what_is_loaded(context, write):
+    values, other, expected = GRID.copy(), GRID + 1, GRID + 1
     loaded = context.load(values)
-    assert "still reads" in refusal(spillway.ArgumentError, values.__isub__, loaded.max(axis=0))
-    other -= loaded.max(axis=0)
-    assert_same_bits(other, GRID - GRID.max(axis=0))
+    assert "still reads" in refusal(spillway.ArgumentError, write, loaded, values)
+    write(loaded, other)
+    write(GRID, expected)
+    assert_same_bits(other, expected)
     assert_same_bits(loaded.numpy(), GRID)
+
+
+def test_windows_of_a_map_are_known_to_lie_in_its_file(context, tmp_path):
+    np.save(tmp_path / "x.npy", GRID)
+    windows = np.lib.stride_tricks.sliding_window_view(np.load(tmp_path / "x.npy", "r"), 2, 0)
+    out = np.load(tmp_path / "x.npy", "r+")[1:]
+    message = refusal(spillway.ArgumentError, context.map, "x", x=windows[..., 0], out=out)
+    assert "overlaps" in message
 
 
 class Tensor:
