@@ -5,10 +5,10 @@
 /* A generous guess at what an object needs beside its elements. */
 #define OBJECT_BYTES KIB
 
-typedef struct survey {
+typedef struct object_survey {
     const char *left_out;
     uint64_t used_bytes;
-} survey;
+} object_survey;
 
 /* Takes the type over. */
 static bool is_free_of_references(hid_t type) {
@@ -18,7 +18,7 @@ static bool is_free_of_references(hid_t type) {
 
 /* This and the next stop with 1 at a reference, and at whatever cannot be read. */
 static herr_t visit_attribute(hid_t object, const char *name, const H5A_info_t *info, void *user) {
-    survey *self = user;
+    object_survey *self = user;
     self->used_bytes = add_or_max(self->used_bytes, info->data_size);
     if (has_word(self->left_out, ' ', name))
         return 0;
@@ -28,7 +28,7 @@ static herr_t visit_attribute(hid_t object, const char *name, const H5A_info_t *
 }
 
 static herr_t visit_object(hid_t group, const char *name, const H5L_info_t *link, void *user) {
-    survey *self = user;
+    object_survey *self = user;
     if (link && link->type != H5L_TYPE_HARD)
         return 0;
     const hid_t object = H5Oopen(group, name, H5P_DEFAULT);
@@ -42,7 +42,7 @@ static herr_t visit_object(hid_t group, const char *name, const H5L_info_t *link
 }
 
 bool survey_finds_no_references(hid_t root, const char *left_out, uint64_t *used_bytes) {
-    survey self = {left_out, 0};
+    object_survey self = {left_out, 0};
     const bool is_free = visit_object(root, ".", NULL, &self) == 0 &&
                          H5Lvisit(root, H5_INDEX_NAME, H5_ITER_NATIVE, visit_object, &self) == 0;
     *used_bytes = self.used_bytes;
