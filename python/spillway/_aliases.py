@@ -73,13 +73,17 @@ def _dataset_names(dataset: Any) -> list[Extent]:
     file, creation = dataset.file, dataset.id.get_create_plist()
     # The file's name may be relative to a folder that the program has left.
     own = _file_place(file.id.get_vfd_handle() if file.driver == "sec2" else file.filename)
-    names = {(own, dataset.name)}
+    # Two datasets may bear one name in turn. So each spans a point of its own under its name, and
+    # only a source spans them all.
+    point = hash(dataset.id) % sys.maxsize
+    extents: set[Extent] = {((own, dataset.name), point, point + 1)}
     for mapping in range(creation.get_virtual_count() if dataset.is_virtual else 0):
         given = creation.get_virtual_filename(mapping)
         paths = Path(file.filename).parent / given, given
         name = posixpath.join("/", creation.get_virtual_dsetname(mapping))
-        names |= {(own if given == "." else _file_place(path), name) for path in paths}
-    return [((place, name), 0, 1) for place, name in names if name]
+        places = [own] if given == "." else map(_file_place, paths)
+        extents |= {((place, name), 0, sys.maxsize) for place in places}
+    return list(extents)
 
 
 @dataclasses.dataclass(frozen=True)

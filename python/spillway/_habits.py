@@ -42,6 +42,8 @@ Axis = int | tuple[int, ...] | None
 _REDUCTIONS = {"sum", "mean", "var", "std", "min", "max", "amin", "amax", "argmin", "argmax"}
 _REDUCTIONS |= {"any", "all"}
 _OF_THE_SHAPE = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+# What NumPy's functions that write to their first argument call it.
+_FIRST_PARAMETERS = ("dst", "a", "arr", "x")
 _IN_PLACE = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
 
 _log = logging.getLogger("spillway")
@@ -190,6 +192,7 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
     # ---- Elementwise functions
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:  # noqa: A002
+        (out,) = out if isinstance(out, tuple) else (out,)
         self._refuse_loaded(out)
         result = self.copy()
         for ufunc, bound in ((np.maximum, min), (np.minimum, max)):
@@ -237,10 +240,9 @@ class Habits(NDArrayOperatorsMixin, Fetchable):
                 return self._array._derive(_ufuncs.where, [*map(self._operand, arguments)])
             except (UnsupportedError, _NotAnOperandError):
                 return on_host(function, arguments)
-        name, target = (
-            function.__name__,
-            arguments[0] if arguments else next(iter(options.values())),
-        )
+        name = function.__name__
+        first = (options[key] for key in (*_FIRST_PARAMETERS, *options) if key in options)
+        target = arguments[0] if arguments else next(first)
         is_array = isinstance(target, Habits)
         if is_array and (
             name in WRITING_FUNCTIONS or (name == "nan_to_num" and not options.get("copy", True))

@@ -76,8 +76,11 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def computed(values: Any) -> Any:
-    """NumPy's own conversion of a Dask array would drop its mask."""
-    return values.compute() if package_of(values) == "dask" else values
+    """NumPy's own conversion of a Dask array would drop its mask even where it hides values."""
+    if package_of(values) != "dask":
+        return values
+    values = values.compute()
+    return values if np.ma.is_masked(values) else np.asarray(values)
 
 
 def _why_unwritable(source: Any) -> str | None:

@@ -39,7 +39,10 @@ def as_array(value: object, name: str) -> KnownArray | None:
 
 def refuse_mask(values: object, name: str) -> None:
     if isinstance(values, np.ma.MaskedArray):
-        raise ArgumentError(f"{name} has a mask, which kernels would ignore; use its filled()")
+        raise ArgumentError(
+            f"{name} has a mask, which kernels would ignore; fill it with np.ma.filled, or with "
+            "dask.array.ma.filled"
+        )
 
 
 def _check_usable(values: NDArray[Any], name: str, written: bool) -> None:

@@ -213,6 +213,15 @@ def test_a_virtual_dataset_may_map_nothing_from_a_source(context, tmp_path):
     assert_same_bits(context.load(dataset.file.create_virtual_dataset("v", layout)).numpy(), GRID)
 
 
+def test_a_new_dataset_may_take_the_former_name_of_a_loaded_one(context, tmp_path):
+    dataset, _ = h5py_dataset(tmp_path, GRID)
+    loaded, file = context.load(dataset), dataset.file
+    file.move("x", "former")
+    (loaded + 1).save(file.create_dataset("x", GRID.shape, GRID.dtype))
+    assert np.array_equal(file["x"], GRID + 1)
+    assert np.array_equal(file["former"], GRID)
+
+
 def test_files_of_one_relative_name_in_two_folders_are_two_files(context, tmp_path, monkeypatch):
     datasets = []
     for name in ("in", "out"):
@@ -235,6 +244,7 @@ def test_a_dask_array_keeps_its_mask(context):
     masked = dask.ma.masked_equal(dask.from_array(GRID, CHUNKS), GRID[700, 7])
     assert "masked" in refusal(spillway.FileError, context.reduce, "mean", "x", x=masked)
     assert "has a mask" in refusal(spillway.ArgumentError, context.array, masked)
+    assert_same_bits(context.array(dask.ma.masked_invalid(dask.from_array(GRID))).numpy(), GRID)
 
 
 def test_arrays_of_one_name_in_two_archives_are_two_arguments(context, tmp_path):
@@ -518,6 +528,8 @@ def test_a_loaded_map_is_not_written_through_another(context, tmp_path):
         lambda x, out: np.cumsum(x, axis=0, out=out),
         lambda x, out: np.add.at(out, 0, x[1]),
         lambda x, out: np.copyto(out, x + 1),
+        lambda x, out: np.copyto(src=x, dst=out),
+        lambda x, out: np.clip(x, 5, 9, out=(out,)),
     ],
 )
 def test_numpy_does_not_write_what_is_loaded(context, write):
