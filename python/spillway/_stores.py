@@ -76,7 +76,7 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def computed(values: Any) -> Any:
-    """NumPy's own conversion of a Dask array would drop its mask even where it hides values."""
+    """A Dask array keeps its mask if any value is masked. NumPy's conversion would drop it."""
     if package_of(values) != "dask":
         return values
     values = values.compute()
