@@ -109,6 +109,13 @@ def test_only_what_could_show_a_result_runs_the_launches(anywhere, way, passes):
     assert passes_of(anywhere) == 4
 
 
+@pytest.mark.parametrize("options", [[], ["--eager"]], ids=["recorded", "eager"])
+def test_a_delay_in_queueing_does_not_make_profiled_launches_overlap(execute, options):
+    execute.command.inject(marker_ms=300)
+    execute.compare(execute.client("waits", 4), "--memory", MIB, *options)
+    assert passes_of(execute) == 4
+
+
 @pytest.mark.parametrize("way", range(3), ids=["write", "fill", "copy"])
 def test_changing_a_buffer_of_parameters_ends_no_pass(anywhere, way):
     give_kernel(anywhere, "out[I] = out[I] * in[out[I] % 4] + in[1];")

@@ -143,7 +143,6 @@ static spw_status run(submission *call, const object *context, spw_kernel *kerne
 static spw_status serve(submission *call, const object *context, spw_kernel *kernel, cl_int *code) {
     const command_order *order = &call->order;
     streamer *owner = streamer_of(context);
-    served_command served = {.queued = system_seconds()};
     /* A marker that is blocked would keep the queue's buffers from making room for the command. */
     if (!call->is_blocking && waits_for_user_event(call))
         return fail(SPW_ERROR_ARGUMENT, "it waits for a user event");
@@ -151,6 +150,9 @@ static spw_status serve(submission *call, const object *context, spw_kernel *ker
     *code = enqueue_stand_in(call->queue, order->wait_count, order->waits, &marker);
     if (*code != CL_SUCCESS)
         return fail(SPW_ERROR_ARGUMENT, "the driver has refused its queue or its events");
+    /* Read before the marker was queued, the clock would shift the command's profiled times later
+     * by any delay in between, even past the start of the next command. */
+    served_command served = {.queued = system_seconds()};
     spw_status status =
         await_turn(call, marker)
             ? SPW_OK

@@ -407,6 +407,14 @@ static cl_int CL_API_CALL enqueue_copy(cl_command_queue queue, cl_mem from, cl_m
                                       waits, event);
 }
 
+static cl_int CL_API_CALL enqueue_marker(cl_command_queue queue, cl_uint wait_count,
+                                         const cl_event *waits, cl_event *event) {
+    static atomic_bool has_queued;
+    if (settings.marker_ms && !atomic_exchange(&has_queued, true))
+        usleep((useconds_t)(1000 * settings.marker_ms));
+    return driver.clEnqueueMarkerWithWaitList(queue, wait_count, waits, event);
+}
+
 static cl_int CL_API_CALL event_info(cl_event event, cl_event_info what, size_t capacity,
                                      void *value, size_t *bytes) {
     cl_int code = driver.clGetEventInfo(event, what, capacity, value, bytes);
@@ -442,6 +450,7 @@ void commands_install(cl_icd_dispatch *table) {
     table->clEnqueueReadBuffer = enqueue_read;
     table->clEnqueueFillBuffer = enqueue_fill;
     table->clEnqueueCopyBuffer = enqueue_copy;
+    table->clEnqueueMarkerWithWaitList = enqueue_marker;
     table->clGetEventInfo = event_info;
     table->clWaitForEvents = wait_for_events;
 }

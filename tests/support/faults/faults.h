@@ -24,6 +24,7 @@
     X(bad_write)      /* likewise */                                                               \
     X(fails_quietly)  /* a bad command is accepted and does nothing; only its event tells */       \
     X(kernel_ms)      /* each kernel takes this much longer to queue */                            \
+    X(marker_ms)      /* the first marker is queued this much later */                             \
     X(resident)       /* buffers past this many bytes are spilled, ... */                          \
     X(spill_ms)       /* ... and a kernel takes this much longer for each that it uses */          \
     X(evicts)         /* the longest unused buffers are spilled instead, until their next use */   \
