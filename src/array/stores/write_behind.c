@@ -2,7 +2,10 @@
  *
  * A file takes a few gigabytes a second, and the thread that waits for it cannot feed the device
  * meanwhile. So downloads are only copied into a ring of slots, which all output files of a context
- * share. Unlike the chunk cache, this waits for no chunk to be complete. */
+ * share. Unlike the chunk cache, this waits for no chunk to be complete.
+ *
+ * Several threads that write through mappings can be twice as fast. But on ext4 they are fifteen
+ * times slower with pieces of a slot's size, and a failing disk would raise SIGBUS. */
 #include <stdlib.h>
 #include <string.h>
 
