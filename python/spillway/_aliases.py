@@ -44,6 +44,13 @@ def _file_place(file: str | Path | int) -> Hashable:
     return str(file)
 
 
+def loaded_file(path: bytes) -> Hashable:
+    """The file behind a path that the library has just loaded, which may be FILE:/DATASET."""
+    while b":" in path and not os.path.isfile(path):  # noqa: PTH113
+        path = path.rpartition(b":")[0]
+    return _file_place(os.fsdecode(path))
+
+
 def _zarr_place(source: Any) -> Hashable:
     store = getattr(source, "chunk_store", source.store)
     match type(store).__name__:
@@ -61,22 +68,26 @@ def _zarr_place(source: Any) -> Hashable:
 
 def _tiff_files(source: Any) -> list[Extent]:
     """The whole file counts, wherever the images lie in it."""
-    if package_of(source.store) != "tifffile":
+    store = source.store
+    if package_of(store) != "tifffile":
         return []
-    paths = {series.keyframe.parent.filehandle.path for series in source.store._data}
+    if type(store).__name__ == "ZarrFileSequenceStore":
+        paths = set(store._lookup.values())
+    else:
+        paths = {series.keyframe.parent.filehandle.path for series in store._data}
     return [(_file_place(path), 0, sys.maxsize) for path in paths]
 
 
-def _dataset_names(dataset: Any) -> list[Extent]:
+def _dataset_names(dataset: Any) -> list[tuple[tuple[Hashable, str], int, int]]:
     """A virtual dataset knows its sources only by their names. libhdf5 looks for their files beside
     its own, and in the working folder."""
     file, creation = dataset.file, dataset.id.get_create_plist()
     # The file's name may be relative to a folder that the program has left.
     own = _file_place(file.id.get_vfd_handle() if file.driver == "sec2" else file.filename)
-    # Two datasets may bear one name in turn. So each spans a point of its own under its name, and
-    # only a source spans them all.
+    # A name may pass from one dataset to another, so a dataset's extent under its name is one
+    # point, chosen by its id. A source is known only by its name, so its extent covers every point.
     point = hash(dataset.id) % sys.maxsize
-    extents: set[Extent] = {((own, dataset.name), point, point + 1)}
+    extents = {((own, dataset.name), point, point + 1)}
     for mapping in range(creation.get_virtual_count() if dataset.is_virtual else 0):
         given = creation.get_virtual_filename(mapping)
         paths = Path(file.filename).parent / given, given
@@ -89,11 +100,13 @@ def _dataset_names(dataset: Any) -> list[Extent]:
 @dataclasses.dataclass(frozen=True)
 class Storage:
     """Where an object other than an ndarray keeps its values. `view` tells apart the objects that
-    show one place in different ways. `behind` has the further extents that it reads or writes."""
+    show one place in different ways. `behind` has the further extents that it reads or writes, and
+    `files` the HDF5 files that those lie in."""
 
     place: Hashable
     view: Hashable
     behind: tuple[Extent, ...] = dataclasses.field(compare=False)
+    files: frozenset[Hashable] = dataclasses.field(compare=False)
 
 
 Located = NDArray[Any] | Storage
@@ -107,17 +120,20 @@ def locate(source: Any) -> Located:
     is_h5py = package_of(source) == "h5py"
     shown = h5py_object(source) if is_h5py else source
     place: Hashable = id(source)
-    behind: list[Extent] = []
+    behind: Sequence[Extent] = ()
+    files: frozenset[Hashable] = frozenset()
     with contextlib.suppress(AttributeError):
         if is_h5py:
             place = "h5py", shown.id.fileno, hash(shown.id)
-            behind = _dataset_names(shown)
+            behind = names = _dataset_names(shown)
+            files = frozenset(file for (file, _), _, _ in names)
         if package_of(source) == "zarr":
             place = "zarr", _zarr_place(source)
             behind = _tiff_files(source)
     # Zarr 2 has views, which may read the same chunks with other filters.
     is_zarr_view = package_of(source) == "zarr" and getattr(source, "is_view", False)
-    return Storage(place, id(source) if is_zarr_view or shown is not source else None, (*behind,))
+    view = id(source) if is_zarr_view or shown is not source else None
+    return Storage(place, view, (*behind,), files)
 
 
 def identity(array: Located) -> Hashable:
@@ -140,6 +156,14 @@ def _file_part(values: NDArray[Any]) -> Extent | None:
         return None
     begin, end = (whole.offset + at - whole.ctypes.data for at in _addresses(values))
     return _file_place(whole.filename), begin, end
+
+
+def files_changed(target: Located) -> frozenset[Hashable]:
+    """The files that writing the target changes in place, of the kinds that load by name."""
+    if isinstance(target, Storage):
+        return target.files
+    part = _file_part(target)
+    return frozenset([part[0]] if part else [])
 
 
 def _extents(source: Located) -> list[Extent]:

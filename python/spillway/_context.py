@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from ctypes import byref, c_char_p, c_void_p, sizeof
 from typing import Any, Literal, TypeVar, overload
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from spillway import _abi
+from spillway._aliases import loaded_file
 from spillway._array import Array
 from spillway._conversions import (
     FileName,
@@ -73,6 +74,8 @@ class Context:
         self._named: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._ndarray_reports: list[ArrayReport] = []
         self._small_copies = SmallCopies()
+        # A file stays listed when its Arrays are gone, since recorded launches may still read it.
+        self._loaded_files: dict[Hashable, weakref.WeakValueDictionary[int, Array]] = {}
         self._small_results: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._unnoted_bytes = 0  # of small Arrays that NumPy has copied to the host
         self._worker = Worker(progress)
@@ -154,8 +157,8 @@ class Context:
             raise ArgumentError(
                 "load cannot read records by a dtype; use np.memmap, or np.fromfile and array()"
             )
-        arguments = self._worker.handle, c_string(path), byref(options)
-        return self._worker.run(lambda: Array(self, create("spw_array_load", *arguments)))
+        name = c_string(path) or b""
+        return self._worker.run(lambda: self._load_file(name, options))
 
     def kernel(
         self,
@@ -311,10 +314,21 @@ class Context:
         return _foreign_for("save", given, "the target", written=True)
 
     def _refuse_loaded(self, target: NDArray[Any], name: str) -> None:
-        if open_inputs(self._worker):
+        if self._loaded_files or open_inputs(self._worker):
             self._worker.run(lambda: refuse_loaded(self, target, name))
 
     # The methods below run on the context's worker thread.
+
+    def _load_file(self, path: bytes, options: _abi.LoadOptions) -> Array:
+        handle = create("spw_array_load", self._worker.handle, path, byref(options))
+        array = Array(self, handle)
+        # A file that had to be converted has been read whole by now.
+        if load().spw_array_description(handle).contents.backing == _abi.Backing.FILE:
+            readers = self._loaded_files.setdefault(
+                loaded_file(path), weakref.WeakValueDictionary()
+            )
+            readers[id(array)] = array
+        return array
 
     def _snapshot_in(self, array: Array, target: Foreign) -> c_void_p:
         if (array.dtype, array.shape) != (target.dtype, target.shape):

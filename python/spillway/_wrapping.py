@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillway._abi import Access
-from spillway._aliases import Located, find_overlap, identity, outermost
+from spillway._aliases import Located, files_changed, find_overlap, identity, outermost
 from spillway._array import Array, Memory
 from spillway._conversions import c_layout
 from spillway._errors import ArgumentError, Error
@@ -90,6 +90,14 @@ def refuse_loaded(
             f"{name} would be written, but an Array still reads from it; write somewhere else, or "
             "give the object itself as both input and output to work in place"
         )
+    for file in files_changed(target) & context._loaded_files.keys():
+        if context._loaded_files[file]:
+            raise ArgumentError(
+                f"{name} would be written, but an Array still reads from its file; write somewhere "
+                "else, or give `save` a name, which replaces the file safely"
+            )
+        call("spw_finish", context._worker.handle)
+        del context._loaded_files[file]
 
 
 @dataclasses.dataclass

@@ -54,6 +54,61 @@ def tiff_through_zarr(folder):
     return pytest.importorskip("zarr").open(store, mode="r"), target
 
 
+def tiff_sequence(folder):
+    target, _ = tiff_memmap(folder, GRID)
+    tifffile = importlib.import_module("tifffile")
+    tifffile.imwrite(folder / "before.tif", GRID)
+    store = tifffile.imread(str(folder / "*.tif"), aszarr=True)
+    return pytest.importorskip("zarr").open(store, mode="r"), target
+
+
+def npy_by_name(folder):
+    np.save(folder / "a:b.npy", GRID)
+    return folder / "a:b.npy", np.load(folder / "a:b.npy", "r+")
+
+
+def raw_by_name(folder):
+    GRID.tofile(folder / "x.raw")
+    return folder / "x.raw", np.memmap(folder / "x.raw", GRID.dtype, "r+", shape=GRID.shape)
+
+
+def dataset_by_name(folder):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(folder / "data.h5", "w") as file:
+        file["x"] = GRID
+    return f"{folder}/data.h5:/x", None
+
+
+@pytest.mark.parametrize("make", [tiff_sequence, npy_by_name, raw_by_name, dataset_by_name])
+def test_a_file_is_not_written_in_place_while_it_is_loaded(context, tmp_path, make):
+    source, target = make(tmp_path)
+    loaded = context.load(source, GRID.dtype)
+    if make is dataset_by_name:
+        target = importlib.import_module("h5py").File(tmp_path / "data.h5", "r+")["x"]
+    assert "still reads" in refusal(spillway.ArgumentError, like(context, GRID).save, target)
+    assert "still reads" in refusal(spillway.ArgumentError, context.map, "1", out=target)
+    assert_same_bits(np.asarray(target, GRID.dtype), GRID)
+    del loaded
+    context.map("1", out=target)
+    assert np.all(target[...] == 1)
+
+
+def test_recorded_launches_read_a_file_before_it_is_written(context, tmp_path):
+    path, target = npy_by_name(tmp_path)
+    earlier = context.map("x", x=context.load(path))
+    context.map("x", x=context.load(path)[:-9]).save(target[9:])
+    assert_same_bits(target[9:], GRID[:-9])
+    assert_same_bits(earlier.numpy(), GRID)
+
+
+def test_a_file_that_was_converted_whole_may_be_written(context, tmp_path):
+    path, target = npy_by_name(tmp_path)
+    converted = context.load(path, np.float64)
+    context.map("1", out=target)
+    assert np.all(target == 1)
+    assert np.array_equal(converted.numpy(), GRID)
+
+
 def virtual_dataset(folder, name="data.h5"):
     target, _ = h5py_dataset(folder, GRID)
     h5py = importlib.import_module("h5py")
