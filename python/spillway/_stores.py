@@ -7,6 +7,7 @@ its slicing to the thread that made that call.
 
 import contextlib
 import ctypes
+import functools
 import math
 import threading
 from collections.abc import Callable, Coroutine
@@ -75,12 +76,17 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(coroutine)
 
 
+def _hides_values(values: Any) -> bool:
+    """np.ma.is_masked fails on records, whose masks have a flag for each field."""
+    return bool(np.ascontiguousarray(np.ma.getmask(values)).view(bool).any())
+
+
 def computed(values: Any) -> Any:
     """A Dask array keeps its mask if any value is masked. NumPy's conversion would drop it."""
     if package_of(values) != "dask":
         return values
     values = values.compute()
-    return values if np.ma.is_masked(values) else np.asarray(values)
+    return values if _hides_values(values) else np.asarray(values)
 
 
 def _why_unwritable(source: Any) -> str | None:
@@ -204,13 +210,7 @@ class Store:
         return True
 
     def _call(self, work: Callable[[], T]) -> T:
-        def guarded() -> T:
-            self.worker.hook_threads.add(thread := threading.get_ident())
-            try:
-                return work()
-            finally:
-                self.worker.hook_threads.discard(thread)
-
+        guarded = functools.partial(self.worker.as_hook, work)
         return guarded() if self.is_shared else self.worker.on_caller(guarded)
 
     def _read(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
@@ -219,7 +219,7 @@ class Store:
             values = self._call(lambda: np.asanyarray(computed(source[slices])))
         else:
             values = np.asarray(_run(zarr.getitem(slices)))
-        if np.ma.is_masked(values):
+        if _hides_values(values):
             raise ValueError("some values are masked, which kernels would ignore; fill them first")
         if values.shape != box.shape or values.dtype.newbyteorder("=") != box.dtype:
             raise ValueError(

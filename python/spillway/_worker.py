@@ -10,6 +10,7 @@ job needs from such a library is sent back to the caller, as an errand.
 """
 
 import atexit
+import contextvars
 import functools
 import logging
 import queue
@@ -31,6 +32,11 @@ _WAKE_SECONDS = 0.05
 _CLOSED = "the context is closed, or belongs to the process that forked this one; create another"
 
 _this_thread = threading.local()
+# The workers whose stores the running code reads or writes. Unlike a thread's own variable, this
+# follows the code onto Dask's threads.
+_in_hooks_of: "contextvars.ContextVar[tuple[Worker, ...]]" = contextvars.ContextVar(
+    "in_hooks_of", default=()
+)
 _log = logging.getLogger("spillway")
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 
@@ -91,8 +97,6 @@ class Worker:
         self.handle = c_void_p()
         # The handles of arrays that have NumPy views. Their memory must outlive `close`.
         self.viewed: set[int | None] = set()
-        # The threads that are reading or writing one of this context's stores.
-        self.hook_threads: set[int] = set()
         # Objects that the caller is to let go of, since even that may take their library's lock.
         self.discarded: list[object] = []
         self._progress = progress
@@ -142,6 +146,14 @@ class Worker:
             errand.wait_briefly()
         return errand.outcome()
 
+    def as_hook(self, work: Callable[[], T]) -> T:
+        """Runs a store's code, which would wait for ever if it used this context."""
+        token = _in_hooks_of.set((*_in_hooks_of.get(), self))
+        try:
+            return work()
+        finally:
+            _in_hooks_of.reset(token)
+
     def when_collected(self, owner: object, work: Callable[[], object]) -> None:
         """Queues the work once the owner is garbage."""
         weakref.finalize(owner, self._post, work).atexit = False
@@ -172,7 +184,7 @@ class Worker:
         return not (self._job.cancelled or self._job.error or self._exiting)
 
     def _refuse_callbacks(self) -> None:
-        if threading.current_thread() is self._thread or threading.get_ident() in self.hook_threads:
+        if threading.current_thread() is self._thread or self in _in_hooks_of.get():
             raise ArgumentError("a callback cannot use its context; do that after the call returns")
 
     def _while_open(self, work: Callable[[], T]) -> T:

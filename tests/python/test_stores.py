@@ -112,6 +112,28 @@ def test_a_dask_array_keeps_its_mask(context):
     assert_same_bits(context.array(dask.ma.masked_invalid(dask.from_array(GRID))).numpy(), GRID)
 
 
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_mask_over_records_counts_only_if_it_hides_a_field(context, is_masked):
+    records = np.ma.masked_array(GRID[:5, :2].copy().view([("a", GRID.dtype), ("b", GRID.dtype)]))
+    records.mask["b"][3] = is_masked
+    lazy = pytest.importorskip("dask.array").from_array(records)
+    if is_masked:
+        assert "has a mask" in refusal(spillway.ArgumentError, context.array, lazy)
+        assert "masked" in refusal(spillway.FileError, context.load(lazy).numpy)
+    else:
+        assert np.array_equal(context.array(lazy).numpy(), records.data)
+        assert np.array_equal(context.load(lazy).numpy(), records.data)
+
+
+def test_a_dask_array_cannot_read_an_array_of_the_same_context(context):
+    dask = pytest.importorskip("dask.array")
+    if not hasattr(pytest.importorskip("dask.threaded"), "ContextAwareThreadPoolExecutor"):
+        pytest.skip("this Dask's threads lack the caller's contextvars")
+    lazy = dask.from_array(context.array(GRID), CHUNKS)
+    assert "cannot use its context" in refusal(spillway.FileError, context.load(lazy).numpy)
+    assert_same_bits(lazy.compute(), GRID)
+
+
 def test_a_loop_over_a_group_may_hold_h5pys_lock(opencl_device, tmp_path):
     pytest.importorskip("h5py")
     program = f"""
