@@ -4,8 +4,8 @@
  * meanwhile. So downloads are only copied into a ring of slots, which all output files of a context
  * share. Unlike the chunk cache, this waits for no chunk to be complete.
  *
- * Several threads that write through mappings can be twice as fast. But on ext4 they are fifteen
- * times slower with pieces of a slot's size, and a failing disk would raise SIGBUS. */
+ * One thread does all the writing. Several that wrote through mmap could be twice as fast, but on
+ * ext4 that is fifteen times slower with pieces of 1 MiB, and a failing disk would raise SIGBUS. */
 #include <stdlib.h>
 #include <string.h>
 

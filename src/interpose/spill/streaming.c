@@ -150,8 +150,8 @@ static spw_status serve(submission *call, const object *context, spw_kernel *ker
     *code = enqueue_stand_in(call->queue, order->wait_count, order->waits, &marker);
     if (*code != CL_SUCCESS)
         return fail(SPW_ERROR_ARGUMENT, "the driver has refused its queue or its events");
-    /* Read before the marker was queued, the clock would shift the command's profiled times later
-     * by any delay in between, even past the start of the next command. */
+    /* The clock is read only once the marker is queued. Otherwise a delay in queueing would shift
+     * the command's profiled times later, even past the start of the next command. */
     served_command served = {.queued = system_seconds()};
     spw_status status =
         await_turn(call, marker)
