@@ -10,7 +10,8 @@ if(TARGET spillway_layer AND OPENCL_LIBRARY_FOUND)
   add_executable(bench_simulation programs/simulation.c)
   target_link_libraries(bench_simulation PRIVATE plain_opencl)
 
-  add_executable(check_cases mistakes/rig.c mistakes/host.c mistakes/kernels.c)
+  add_executable(check_cases mistakes/rig.c mistakes/host.c mistakes/order.c
+                             mistakes/causes.c mistakes/kernels.c)
   target_compile_options(check_cases PRIVATE -g -O0)
   target_link_libraries(check_cases PRIVATE plain_opencl)
 endif()

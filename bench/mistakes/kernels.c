@@ -52,6 +52,32 @@ static void last_of_million_strays(void) {
     run("out[i] = in[i + 1];", "out[i] = in[i];", zeros(0, bytes), unwritten(0, bytes), MILLION);
 }
 
+static void index_from_data(void) {
+    cl_mem in = zeros(0, BYTES);
+    clEnqueueFillBuffer(queue, in, &(int){wrong ? N : N - 1}, sizeof(int), 0, BYTES, 0, NULL, NULL);
+    const char *body = "if (i < 256) atomic_inc(&out[in[i]]);";
+    run(body, body, in, zeros(0, BYTES), N);
+}
+
+/* The analysis proves nothing that data decides, so only the replay sees these two. */
+static void stray_behind_data(void) {
+    run_small("if (i < 256 && in[i] == 0) out[i + 1] = 1;", "if (in[i] == 0) out[i] = 1;");
+}
+
+static void misaligned_behind_data(void) {
+    run_small("if (i < 9 && in[i] == 0) *(global int2 *)(out + 2 * i + 1) = i;",
+              "if (i < 9 && in[i] == 0) vstore2((int2)i, i, out + 1);");
+}
+
+static void local_size_in_elements(void) {
+    cl_kernel kernel = build_body("local int *spare, global int *out",
+                                  "spare[get_local_id(0)] = i;\nbarrier(CLK_LOCAL_MEM_FENCE);\n"
+                                  "out[i] = spare[0];");
+    clSetKernelArg(kernel, 0, wrong ? GROUP : GROUP * sizeof(int), NULL);
+    set_buffer(kernel, 1, unwritten(0, BYTES));
+    launch(kernel, N, GROUP);
+}
+
 static void variable_unset(void) {
     run_small("int sum;\nsum += in[i];\nout[i] = sum;",
               "int sum = 0;\nsum += in[i];\nout[i] = sum;");
@@ -102,6 +128,10 @@ const test_case kernel_cases[] = {
     CASE(barrier_in_branch, "barrier", "64"),
     CASE(index_below_zero, "out-of-bounds", "in[-1]"),
     CASE(last_of_million_strays, "out-of-bounds", "in[1048576]"),
+    ADVISED(index_from_data, "out-of-bounds", "out[256]", "the values in in"),
+    ADVISED(stray_behind_data, "out-of-bounds", "out[256]", "out holds 256 elements"),
+    ADVISED(misaligned_behind_data, "out-of-bounds", "misaligned", "vstore2"),
+    ADVISED(local_size_in_elements, "out-of-bounds", "spare[16]", "Multiply it by 4"),
     CASE(variable_unset, "uninitialised", "work"),
     CASE(half_uploaded, "uninitialised", "128"),
     CASE(writes_read_only, "access-flags", "CL_MEM_READ_ONLY"),

@@ -7,6 +7,7 @@
 
 bool wrong;
 volatile int sink;
+const char *preamble = "";
 
 cl_ulong device_limit(cl_device_info name) {
     cl_ulong value = 0;
@@ -20,6 +21,20 @@ cl_kernel build(const char *source) {
     cl_kernel kernel = clCreateKernel(program, "work", NULL);
     clReleaseProgram(program);
     return kernel;
+}
+
+cl_kernel build_body(const char *parameters, const char *body) {
+    char source[1024];
+    (void)snprintf(source, sizeof source,
+                   "%skernel void work(%s) {\nint i = get_global_id(0);\n%s\n}\n", preamble,
+                   parameters, body);
+    return build(source);
+}
+
+cl_mem square_image(cl_channel_type type, size_t side) {
+    const cl_image_desc size = {
+        .image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = side, .image_height = side};
+    return clCreateImage(context, 0, &(cl_image_format){CL_RGBA, type}, &size, NULL, NULL);
 }
 
 cl_mem unwritten(cl_mem_flags flags, size_t bytes) {
@@ -52,13 +67,14 @@ static int run(const test_case *chosen, const char *device_number) {
 }
 
 int main(int count, char **words) {
-    const test_case *lists[] = {host_cases, kernel_cases};
+    const test_case *lists[] = {host_cases, order_cases, cause_cases, kernel_cases};
     wrong = count == 4 && strcmp(words[3], "wrong") == 0;
-    for (size_t side = 0; side < 2; side++) {
+    for (size_t side = 0; side < sizeof lists / sizeof(void *); side++) {
         for (const test_case *at = lists[side]; at->name; at++) {
             if (count == 1)
-                printf("%s %s %s %s\n", at->name, side ? "kernel" : "host", at->class_name,
-                       at->mention);
+                printf("%s\t%s\t%s\t%s\t%s\n", at->name,
+                       lists[side] == kernel_cases ? "kernel" : "host", at->class_name, at->mention,
+                       at->advice);
             else if (count == 4 && strcmp(words[2], at->name) == 0)
                 return run(at, words[1]);
         }

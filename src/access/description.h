@@ -14,6 +14,7 @@ typedef struct parameter {
     bool is_const;      /* the kernel cannot write what the parameter points to */
     bool is_constant;   /* it points into OpenCL's constant address space */
     bool is_variable;   /* it is a CUDA __constant__ variable; these follow the true parameters */
+    bool is_object;     /* an image or a sampler, in a kernel that is only examined */
     bool gives_index;   /* values from this array may reach an address */
     bool shows_order;   /* what the kernel writes here depends on the order of its atomics */
     bool is_only_assigned; /* the kernel surely never reads this array */

@@ -2,10 +2,7 @@
 
 #include <stdlib.h>
 
-#include "analysis/footprint.h"
-
-/* This keeps one run to about a second. */
-#define MOST_WORK (UINT64_C(100) * 1000 * 1000)
+#include "analysis/search.h"
 
 #define ALL_DIMENSIONS 7U
 
@@ -244,4 +241,20 @@ spw_status analysis_run_items(const analysis *self, const void *const *scalars, 
                               uint64_t group, span items, footprint_set *result) {
     return run_part(self, scalars, grid, (range){group, group}, (range){items.begin, items.end - 1},
                     result);
+}
+
+void interpret_launch(const analysed_launch *launch, interpreter *run) {
+    const analysis *self = launch->analysis;
+    const grid *grid = launch->grid;
+    *run = (interpreter){&self->graph,
+                         launch->scalars,
+                         self->parameters,
+                         grid,
+                         {0, grid->groups[grid->cut] - 1},
+                         {0, grid->local[grid->cut] - 1},
+                         .algebra = run->algebra};
+    run->algebra.most_work = self->most_work;
+    run->algebra.gave_up |= self->graph.is_too_large;
+    if (!run->algebra.gave_up)
+        interpreter_run(run);
 }

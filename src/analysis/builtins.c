@@ -286,8 +286,9 @@ static bool lower_group_copy(const builtin *self) {
         bytes = emit(out, NODE_ADD, ULONG_TYPE, number_input(element),
                      emit(out, NODE_MULTIPLY, ULONG_TYPE, strides, argument(self, 3, ULONG_TYPE)));
     }
-    node_input loaded = emit_node(
-        out, access_node(NODE_LOAD, argument(self, 1, ULONG_TYPE), bytes, number_input(0)));
+    node load = access_node(NODE_LOAD, argument(self, 1, ULONG_TYPE), bytes, number_input(0));
+    load.has_gaps = is_strided;
+    node_input loaded = emit_node(out, load);
     node store = access_node(NODE_STORE, argument(self, 0, ULONG_TYPE), bytes, loaded);
     store.has_gaps = is_strided;
     emit_node(out, store);

@@ -112,7 +112,8 @@ typedef struct node {
     int64_t offset;
     bool is_float;      /* an atomic on floating-point numbers */
     bool is_volatile;   /* a load that may see what another group has just written */
-    bool has_gaps;      /* a store that leaves some of its bytes alone */
+    bool has_gaps;      /* an access that leaves some of its bytes alone */
+    unsigned alignment; /* that the address of an access must have, or 0 */
     origin_set origins; /* of the address, or of what escapes */
     bool may_stray;     /* the address may come from no pointer at all, as one from memory does */
     bool polls;         /* a branch that depends on an atomic or a volatile load */

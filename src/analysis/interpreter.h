@@ -10,6 +10,9 @@
 
 #include "analysis/integers.h"
 
+/* This keeps one run to about a second. */
+#define MOST_WORK (UINT64_C(100) * 1000 * 1000)
+
 enum {
     MOST_SLOTS = 128
 };
@@ -54,6 +57,8 @@ typedef struct array_access {
     const branch_path *path;
     const condition *when; /* the path's conditions, and any by which this pointer is chosen */
     bool reads, writes, has_gaps;
+    bool is_uncertain;  /* it may touch only some of its bytes, or none */
+    unsigned alignment; /* that its address must have, or 0 */
     blame blame;
     ptx_location location;
 } array_access;

@@ -290,12 +290,20 @@ static node memory_node(lowering *self, node_kind kind, const opcode *code,
     access.bits = access.inputs[2].bits = (unsigned)min_u64(code->type.bits, 64);
     access.is_signed = code->type.is_signed;
     access.is_float = code->has_float;
+    access.alignment = code->lanes * code->type.bits / 8;
     access.is_volatile = kind == NODE_ATOMIC || opcode_has(code, "volatile relaxed acquire cv cg");
     if (opcode_has(code, "shared shared::cta shared::cluster"))
         access.origins = ORIGIN_BIT(ORIGIN_SHARED);
     else if (opcode_has(code, "local"))
         access.origins = ORIGIN_BIT(ORIGIN_PRIVATE);
     return access;
+}
+
+/* A vector's alignment is that of its first lane. */
+static void move_to_lane(node *access, uint64_t offset) {
+    access->offset = (int64_t)((uint64_t)access->offset + offset);
+    if (offset)
+        access->alignment = 0;
 }
 
 static void lower_load(lowering *self, const opcode *code, ptx_run operands) {
@@ -309,7 +317,7 @@ static void lower_load(lowering *self, const opcode *code, ptx_run operands) {
                                      (uint64_t)place->value + offset, code->type);
         } else if (!read_pointer(self, place, code, &values[lane])) {
             node load = memory_node(self, NODE_LOAD, code, place, number_input(0));
-            load.offset = (int64_t)((uint64_t)load.offset + offset);
+            move_to_lane(&load, offset);
             values[lane] = emit_node(&self->out, load);
         }
     }
@@ -329,7 +337,7 @@ static void lower_store(lowering *self, const opcode *code, ptx_run operands) {
                        code->type, value);
         } else {
             node store = memory_node(self, NODE_STORE, code, place, value);
-            store.offset = (int64_t)((uint64_t)store.offset + offset);
+            move_to_lane(&store, offset);
             /* A lane whose source is the sink `_` is not stored. */
             store.has_gaps = source->kind == PTX_OTHER;
             emit_node(&self->out, store);
@@ -633,7 +641,8 @@ static spw_status check_parameters(const lowering *self) {
     for (size_t i = 0; i < expected; i++) {
         const spw_parameter *info = &self->parameters[i].info;
         uint64_t bytes = self->module->variables[own.first + i].bytes;
-        if (info->kind == SPW_PARAMETER_SCALAR ? bytes != info->element_bytes : bytes != 8)
+        if (!self->parameters[i].is_object &&
+            bytes != (info->kind == SPW_PARAMETER_SCALAR ? info->element_bytes : 8))
             return fail(SPW_ERROR_SOURCE, "%s has another size in its PTX than on the device",
                         info->name);
     }

@@ -171,6 +171,7 @@ static void touch(memory_step *step, unsigned origin, const linear_form *offset)
                                    .reads = from->kind != NODE_STORE,
                                    .writes = from->kind != NODE_LOAD,
                                    .has_gaps = from->has_gaps || from->kind == NODE_ATOMIC,
+                                   .is_uncertain = from->has_gaps, .alignment = from->alignment,
                                    .blame = form_blame(offset)});
     else if (origin == ORIGIN_PRIVATE && from->kind != NODE_LOAD)
         store_private(step, offset);

@@ -121,6 +121,15 @@ static uint64_t mix(uint64_t value) {
 }
 
 /* The last mixing lets the high bytes of the last word reach the low bits, which tables use. */
+substring line_at(const char *string, unsigned long number) {
+    for (; string && number > 1; number--)
+        string = strchr(string, '\n') ? strchr(string, '\n') + 1 : NULL;
+    if (!string || !number)
+        return (substring){"", 0};
+    string += strspn(string, " \t");
+    return (substring){string, strcspn(string, "\r\n")};
+}
+
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count) {
     for (size_t at = 0; at < count; at += sizeof(uint64_t)) {
         uint64_t word = 0;

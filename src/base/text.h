@@ -46,6 +46,10 @@ bool has_word(const char *list, char separator, const char *word);
 /* Whether a list with spaces between its words has this one. */
 bool is_among(substring word, const char *list);
 
+/* The line with this number, counted from 1, without its indent and its end. It is empty if there
+ * is no such line. */
+substring line_at(const char *string, unsigned long number);
+
 /* Continues a hash, which may start at zero. Checkpoints store such hashes, so it cannot change. */
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count);
 uint64_t text_hash(const text *self);

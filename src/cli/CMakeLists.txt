@@ -6,7 +6,8 @@ endif()
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(spillway_cli ${cli_sources}
-                            ${PROJECT_SOURCE_DIR}/src/interpose/check/replay/capture.c)
+                            ${PROJECT_SOURCE_DIR}/src/interpose/check/replay/capture.c
+                            ${PROJECT_SOURCE_DIR}/src/interpose/check/causes.c)
 set_target_properties(spillway_cli PROPERTIES OUTPUT_NAME spillway)
 target_include_directories(spillway_cli SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
 target_link_libraries(spillway_cli PRIVATE spillway spillway_base ${JANSSON_LIBRARY})

@@ -18,7 +18,8 @@
 
 enum {
     MOST_CHUNKS = 1 << 14,
-    MOST_TEXT_BYTES = 16384
+    MOST_TEXT_BYTES = 16384,
+    MOST_LINE_BYTES = 160
 };
 
 /* The file is opened anew for each chunk, since programs close descriptors that are not theirs. */
@@ -94,6 +95,14 @@ record_id journal_text(const char *string) {
     copy_string(added->text, bytes, string);
     (void)tsearch(added->text, &texts, compare_texts);
     return added->head.id;
+}
+
+record_id journal_line(substring line) {
+    if (!line.length)
+        return 0;
+    char start[MOST_LINE_BYTES];
+    copy_string(start, min_u64(line.length + 1, sizeof start), line.start);
+    return journal_text(start);
 }
 
 /* A forked child must not write into its parent's records. */

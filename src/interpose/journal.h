@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 
+#include "base/text.h"
 #include "interpose/protocol.h"
 
 /* If the file cannot be written, records are kept in memory and the program runs on. */
@@ -15,6 +16,8 @@ void *journal_add(record_kind kind, size_t bytes);
 
 /* Equal texts share a record, and long texts are cut. Zero for NULL, or without memory. */
 record_id journal_text(const char *text);
+/* The same for a line of source, of which only the start is kept. Zero if it is empty. */
+record_id journal_line(substring line);
 
 /* Maps part of a file that the command will read. NULL if that fails. Needs no lock. */
 void *map_for_command(const char *name, int open_flags, uint64_t offset, uint64_t bytes);

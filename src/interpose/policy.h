@@ -37,7 +37,7 @@ typedef struct memory_use {
     bool is_first;   /* of the command's uses of this root; set by a policy that needs it */
     span bytes;      /* from the first byte to the last, in the object; empty for an image */
     uint64_t volume; /* the number of bytes, without the gaps between rows */
-    /* As the program gave them: an image's in pixels, and the region of a buffer's box in bytes. */
+    /* As the program gave them: an image's in pixels, and a buffer's in bytes, rows and slices. */
     const size_t *origin, *region;
     box_pitches pitches; /* of a buffer's box */
 } memory_use;

@@ -106,7 +106,7 @@ static spw_status find_kernel(source_kernel *self) {
     if (!status && depth_check_code(&self->source, &self->outline))
         return SPW_ERROR_SOURCE;
     if (!status)
-        status = signature_read(&self->outline, self->name, &self->signature);
+        status = signature_read(&self->outline, self->name, self->is_examined, &self->signature);
     /* A refused parameter says more than a compile error would, unless the parameter may be written
      * with the macros of a header that was not found. */
     bool lacks_header = self->source.language == LANGUAGE_OPENCL && self->source.has_unseen_header;
@@ -121,8 +121,12 @@ static spw_status describe_signature(source_kernel *self, kernel_description *re
             self, parameter_types_resolve(&self->compiler, &self->outline, signature));
     for (size_t i = 0; !status && i < signature->count; i++) {
         const source_parameter *each = &signature->parameters[i];
-        const parameter added = {each->info, each->is_const, each->is_constant,
-                                 .is_variable = each->variable != NULL, .gives_index = true};
+        const parameter added = {each->info,
+                                 each->is_const,
+                                 each->is_constant,
+                                 .is_variable = each->variable != NULL,
+                                 .is_object = each->is_object,
+                                 .gives_index = true};
         status = description_add_parameter(result, &added);
     }
     if (!status && !(result->name = strdup(signature->name)))
@@ -262,15 +266,28 @@ static void note_unused_defines(const source_kernel *self, const spw_kernel_opti
     }
 }
 
+static const program_hooks hooks = {build, compile_ptx, destroy};
+
+static spw_status read_source(source_kernel *self, const char *path,
+                              const spw_kernel_options *options, kernel_description *result) {
+    *result = (kernel_description){.hooks = &hooks, .code = self};
+    spw_status status = self ? source_init(&self->source, path, options) : fail_no_memory();
+    return status ? status : describe(self, result);
+}
+
+spw_status source_examine(compiler compiler, const char *path, const char *name,
+                          const spw_kernel_options *options, kernel_description *result) {
+    source_kernel *self = create(compiler, name, options->access);
+    if (self)
+        self->is_examined = true;
+    return read_source(self, path, options, result);
+}
+
 spw_status source_describe(compiler compiler, const char *path, const char *name,
                            const spw_kernel_options *options, const notes *notes,
                            kernel_description *result) {
-    static const program_hooks hooks = {build, compile_ptx, destroy};
     source_kernel *self = create(compiler, name, options->access);
-    *result = (kernel_description){.hooks = &hooks, .code = self};
-    spw_status status = self ? source_init(&self->source, path, options) : fail_no_memory();
-    if (!status)
-        status = describe(self, result);
+    spw_status status = read_source(self, path, options, result);
     if (self && status != SPW_ERROR_HOST_MEMORY && !signature_list_kernels(&self->outline, options))
         status = fail_no_memory();
     if (!status)

@@ -14,6 +14,7 @@ typedef struct source_kernel {
     char *name, *access; /* as the caller gave them, or NULL */
     text remark;         /* a note on a comment that looks like the declaration, but is not read */
     bool differs;        /* as in a program */
+    bool is_examined;    /* see source_examine */
     struct source_kernel *next; /* the same source as another device sees it */
 } source_kernel;
 
@@ -22,5 +23,10 @@ typedef struct source_kernel {
 MUST_CHECK spw_status source_describe(compiler compiler, const char *path, const char *name,
                                       const spw_kernel_options *options, const notes *notes,
                                       kernel_description *result);
+
+/* The same for a kernel that is only to be analysed, and never run. No program is built for it, and
+ * it may take images and samplers, which count as scalars without a size. */
+MUST_CHECK spw_status source_examine(compiler compiler, const char *path, const char *name,
+                                     const spw_kernel_options *options, kernel_description *result);
 
 #endif

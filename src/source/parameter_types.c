@@ -151,7 +151,7 @@ spw_status parameter_types_resolve(const compiler *compiler, const outline *outl
     text questions = {0};
     for (size_t i = 0; i < kernel->count; i++) {
         source_parameter *each = &kernel->parameters[i];
-        if (resolve_built_in(outline, kernel, each))
+        if (each->is_object || resolve_built_in(outline, kernel, each))
             continue;
         text type = {0};
         text_printf(&type, each->variable ? "decltype(::%s)" : "%s",

@@ -157,7 +157,7 @@ static const char *find_objection(language language, const declarator *self) {
 }
 
 static spw_status read_parameter(const outline *outline, const token *first, const token *end,
-                                 source_parameter *result) {
+                                 bool takes_objects, source_parameter *result) {
     const source *source = outline->source;
     declarator found = {0};
     take_apart(&found, first, end, source->language);
@@ -165,6 +165,8 @@ static spw_status read_parameter(const outline *outline, const token *first, con
     result->info.type_name = found.type.bytes;
     if (found.type.failed)
         return fail_no_memory();
+    result->is_object = takes_objects && found.object;
+    found.object = takes_objects ? NULL : found.object;
     const char *objection = find_objection(source->language, &found);
     if (objection)
         return source_refuse(source, found.stray ? found.stray : first, "%s", objection);
@@ -327,7 +329,8 @@ spw_status signature_add(signature *self, source_parameter **added) {
     return SPW_OK;
 }
 
-spw_status signature_read(const outline *outline, const char *name, signature *self) {
+spw_status signature_read(const outline *outline, const char *name, bool takes_objects,
+                          signature *self) {
     const entity *kernel = NULL;
     text present = {0};
     *self = (signature){0};
@@ -348,7 +351,7 @@ spw_status signature_read(const outline *outline, const char *name, signature *s
         source_parameter *added;
         status = signature_add(self, &added);
         if (!status)
-            status = read_parameter(outline, at, end, added);
+            status = read_parameter(outline, at, end, takes_objects, added);
         at = end + 1;
     }
     return status;

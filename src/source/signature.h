@@ -8,6 +8,7 @@
 typedef struct source_parameter {
     spw_parameter info;         /* owns its strings; `type` is unset until the types are resolved */
     bool is_const, is_constant; /* as in a description's parameter */
+    bool is_object;             /* likewise */
     bool may_be_fixed; /* the pointer itself may be const, as in `float *const p` or by a typedef */
     const token *name;
     char *variable; /* the full name of a __constant__ variable; NULL for a true parameter */
@@ -32,8 +33,10 @@ bool entity_is_kernel(const outline *outline, const entity *each);
  * without memory. */
 bool signature_list_kernels(const outline *outline, const spw_kernel_options *options);
 
-/* `name` may be NULL if the source has one kernel. Finish the result, failed or not. */
-MUST_CHECK spw_status signature_read(const outline *outline, const char *name, signature *result);
+/* `name` may be NULL if the source has one kernel. Images, samplers and the like are refused unless
+ * `takes_objects` is set. Finish the result, failed or not. */
+MUST_CHECK spw_status signature_read(const outline *outline, const char *name, bool takes_objects,
+                                     signature *result);
 void signature_finish(signature *self);
 
 /* The first parameter with this name, or NULL. */

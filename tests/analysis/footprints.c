@@ -3,6 +3,8 @@
  *     kernel NAME PARAMETER...     each is `array`, `local`, or the size of a scalar in bytes
  *     launch DIMENSIONS CUT GUARDED GLOBAL GLOBAL GLOBAL LOCAL LOCAL LOCAL SCALAR...
  *     starve TIMES                 later launches first run so often with too little work allowed
+ *     strays BYTES LAUNCH          what leaves arrays of so many bytes; LAUNCH is as after `launch`
+ *     conflicts SHIFT LAUNCH LAUNCH    the second launch's pointers lie SHIFT bytes further on
  *
  * The arrays hold ints, and each scalar is given as its bytes in hexadecimal. Each launch is one of
  * the latest kernel, and is answered by a line of JSON. */
@@ -11,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "analysis/analysis.h"
+#include "analysis/examples.h"
 #include "support/rig.h"
 
 enum {
@@ -130,20 +132,27 @@ static void starve(const session *self, const void *const *scalars, const grid *
     analysis_limit_work(self->analysis, UINT64_MAX);
 }
 
-static void take_launch(session *self) {
-    grid grid = {0};
-    grid.dimensions = (unsigned)take_number(self);
-    grid.cut = (unsigned)take_number(self);
-    grid.guarded = (unsigned)take_number(self);
-    for (unsigned d = 0; d < 3; d++)
-        grid.global[d] = take_number(self);
-    for (unsigned d = 0; d < 3; d++) {
-        grid.local[d] = take_number(self);
-        REQUIRE(grid.global[d] && grid.local[d]);
-        grid.groups[d] = (grid.global[d] - 1) / grid.local[d] + 1;
-    }
+typedef struct given_launch {
+    grid grid;
     unsigned char bytes[MOST_PARAMETERS][MOST_SCALAR_BYTES];
-    const void *scalars[MOST_PARAMETERS] = {0};
+    const void *scalars[MOST_PARAMETERS];
+    analysed_launch launch;
+} given_launch;
+
+static void read_launch(session *self, given_launch *given) {
+    REQUIRE(self->analysis != NULL);
+    *given = (given_launch){.launch = {self->analysis, given->scalars, &given->grid}};
+    grid *grid = &given->grid;
+    grid->dimensions = (unsigned)take_number(self);
+    grid->cut = (unsigned)take_number(self);
+    grid->guarded = (unsigned)take_number(self);
+    for (unsigned d = 0; d < 3; d++)
+        grid->global[d] = take_number(self);
+    for (unsigned d = 0; d < 3; d++) {
+        grid->local[d] = take_number(self);
+        REQUIRE(grid->global[d] && grid->local[d]);
+        grid->groups[d] = (grid->global[d] - 1) / grid->local[d] + 1;
+    }
     for (size_t i = 0; i < self->count; i++) {
         const spw_parameter *info = &self->parameters[i].info;
         if (info->kind != SPW_PARAMETER_SCALAR)
@@ -151,15 +160,63 @@ static void take_launch(session *self) {
         const char *word = take_word(self);
         REQUIRE(word && strlen(word) == 2 * info->element_bytes);
         for (size_t k = 0; k < info->element_bytes; k++)
-            bytes[i][k] =
+            given->bytes[i][k] =
                 (unsigned char)strtoul((char[]){word[2 * k], word[2 * k + 1], 0}, NULL, 16);
-        scalars[i] = bytes[i];
+        given->scalars[i] = given->bytes[i];
     }
+}
+
+static void take_launch(session *self) {
+    given_launch given;
+    read_launch(self, &given);
     footprint_set found;
-    REQUIRE(self->analysis && analysis_run(self->analysis, scalars, &grid, &found) == SPW_OK);
-    starve(self, scalars, &grid, found.work);
+    REQUIRE(analysis_run(self->analysis, given.scalars, &given.grid, &found) == SPW_OK);
+    starve(self, given.scalars, &given.grid, found.work);
     print_launch(self, &found);
     footprint_set_finish(&found);
+}
+
+/* Gives `[offset, id, id, id]` or null for each parameter. */
+static void take_strays(session *self) {
+    pointer_place places[MOST_PARAMETERS];
+    pointer_strays found[MOST_PARAMETERS] = {0};
+    uint64_t bytes = take_number(self), work = 0;
+    given_launch given;
+    read_launch(self, &given);
+    for (size_t i = 0; i < self->count; i++)
+        places[i] = (pointer_place){0, bytes};
+    REQUIRE(analysis_find_strays(&given.launch, places, found, &work) == SPW_OK);
+    for (size_t i = 0; i < self->count; i++) {
+        const access_example *each = &found[i].outside;
+        printf(i ? "," : "[");
+        if (each->is_found)
+            printf("[%" PRId64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 "]", each->offset, each->item[0],
+                   each->item[1], each->item[2]);
+        else
+            printf("null");
+    }
+    printf("]\n");
+}
+
+/* Gives a verdict for each parameter. The arrays reach a gibibyte to either side. */
+static void take_conflicts(session *self) {
+    static const char *const verdicts[] = {[CONFLICT_NONE] = "none",
+                                           [CONFLICT_POSSIBLE] = "possible",
+                                           [CONFLICT_COVERED] = "covered",
+                                           [CONFLICT_SURE] = "sure"};
+    uint64_t shift = take_number(self), work = 0;
+    given_launch given[2];
+    read_launch(self, &given[0]);
+    read_launch(self, &given[1]);
+    for (size_t i = 0; i < self->count; i++) {
+        const array_user users[] = {{&given[0].launch, i, .start = GIB},
+                                    {&given[1].launch, i, .start = GIB + shift}};
+        access_conflict found = {CONFLICT_NONE};
+        if (self->parameters[i].info.kind == SPW_PARAMETER_ARRAY)
+            REQUIRE(analysis_find_conflict(users, (span){0, 2 * GIB}, &found, &work) == SPW_OK);
+        printf("%s\"%s\"", i ? "," : "[", verdicts[found.verdict]);
+    }
+    printf("]\n");
 }
 
 int main(int count, char **words) {
@@ -176,6 +233,10 @@ int main(int count, char **words) {
             take_kernel(&self);
         else if (verb && !strcmp(verb, "starve"))
             self.starvings = take_number(&self);
+        else if (verb && !strcmp(verb, "strays"))
+            take_strays(&self);
+        else if (verb && !strcmp(verb, "conflicts"))
+            take_conflicts(&self);
         else if (verb)
             take_launch(&self);
     }

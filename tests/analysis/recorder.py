@@ -71,12 +71,12 @@ class Launch:
         )
         return list(itertools.product(*map(sorted, chosen)))
 
-    def request(self):
+    def spelled(self):
         values = (self.n, self.m, self.u, self.w, self.h)
         scalars = [*map(struct.pack, SCALARS, values), struct.pack(SHAPE, *self.s)]
         grid = [len(self.size), self.cut, self.guarded]
         grid += self.padded(self.size) + self.padded(self.local)
-        return " ".join(["launch", *map(str, grid), *(each.hex() for each in scalars)])
+        return " ".join([*map(str, grid), *(each.hex() for each in scalars)])
 
 
 class Recorder:
@@ -134,13 +134,17 @@ def ask(ptx, requests, folder):
     return [json.loads(line) for line in answers.splitlines()]
 
 
-def analyse(ptx, compiler, launches, folder, starvings=0):
-    """The answer of footprints.c for each launch."""
+def kernel_request(kernel, compiler):
     sizes = [str(struct.calcsize(each)) for each in (*SCALARS, SHAPE)]
     parameters = ["array"] * len(ARRAYS) + sizes + ["local"] * (compiler != "nvrtc")
+    return " ".join(["kernel", kernel, *parameters])
+
+
+def analyse(ptx, compiler, launches, folder, starvings=0):
+    """The answer of footprints.c for each launch."""
     requests = [f"starve {starvings}"]
     for kernel, own in itertools.groupby(launches, lambda launch: launch.kernel):
-        requests += [" ".join(["kernel", kernel, *parameters]), *map(Launch.request, own)]
+        requests += [kernel_request(kernel, compiler), *(f"launch {one.spelled()}" for one in own)]
     return ask(ptx, requests, folder)
 
 

@@ -30,6 +30,7 @@ WATCHED = {
     "write_to_read_mapping",
     "shared_memory_unmapped",
     "freed_too_early",
+    "blocking_read_ends_no_other",
 }
 
 pytestmark = pytest.mark.skipif(not CASES, reason="check_cases was not built")
@@ -75,6 +76,8 @@ def test_a_mistake_gets_one_diagnosis_and_its_mended_version_none(check, name):
     if name == "changed_too_early" and "process_vm_readv" in notes(report):
         pytest.skip("no process_vm_readv")
     assert CASES[name].is_diagnosed_by(report["findings"]), report["said"]
+    advises_guard = any("guard" in finding["fix"] for finding in report["findings"])
+    assert advises_guard == ("guard" in CASES[name].advice), report["said"]
     assert report["status"] == (FINDING if report["findings"] else 0)
     assert all(finding["fix"] and finding["place"]["line"] for finding in report["findings"])
     mended = check(name, *options, variant="mended")

@@ -17,6 +17,7 @@ BUILDS_ON = {folder: re.findall(r"\w+", others) for folder, others in ROWS}
 # The command also reads the interposer's files, and calls the MPI library.
 FOR_THE_COMMAND = (
     "interpose/protocol.h",
+    "interpose/check/causes.h",
     "interpose/check/records.h",
     "interpose/check/replay/capture.h",
     "mpi/spillway_mpi.h",

@@ -15,13 +15,16 @@ class Case:
     side: str
     classes: str
     mention: str
+    advice: str
 
     def words(self, device: str, variant: str) -> list[str]:
         return [str(PROGRAM), device.partition(":")[2], self.name, variant]
 
     def is_diagnosed_by(self, findings: list[dict[str, Any]]) -> bool:
         found = ",".join(sorted(finding["class"] for finding in findings)) or "none"
-        return found == self.classes and all(self.mention in f["message"] for f in findings)
+        return found == self.classes and all(
+            self.mention in f["message"] and self.advice in f["fix"] for f in findings
+        )
 
 
 def listed() -> dict[str, Case]:
@@ -29,4 +32,4 @@ def listed() -> dict[str, Case]:
     if not PROGRAM.exists():
         return {}
     lines = subprocess.run([PROGRAM], capture_output=True, text=True, check=True).stdout
-    return {line.split()[0]: Case(*line.split()) for line in lines.splitlines()}
+    return {line.split()[0]: Case(*line.split("\t")) for line in lines.splitlines()}

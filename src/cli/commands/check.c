@@ -9,7 +9,8 @@
 
 static const char help[] =
     "usage: spillway check [OPTION ...] -- PROGRAM [ARGUMENT ...]\n\n"
-    "Runs an OpenCL program as it is and names its mistakes. Kernels are replayed on Oclgrind.\n"
+    "Runs an OpenCL program as it is and names its mistakes. Kernels are analysed, and replayed\n"
+    "on Oclgrind. "
     "The exit status is 3 if there is a finding, and otherwise the program's.\n\n"
     "  --report FILE             write the findings and notes as JSON\n"
     "  --limits FILE[:ID]        also keep to a device saved by `spillway devices --json`\n"
@@ -96,9 +97,9 @@ static outcome prepare_replays(check_run *self) {
         outcome result = program_set(SETTING_REPLAYS, NULL);
         return result ? result
                       : add_note(kernels->items,
-                                 wanted ? "only the host side was checked; for races, barriers and "
-                                          "accesses inside kernels, install Oclgrind"
-                                        : "only the host side was checked, as asked");
+                                 wanted ? "no kernel was replayed; for races between work-items, "
+                                          "barriers and unset values, install Oclgrind"
+                                        : "no kernel was replayed, as asked");
     }
     outcome result = find_own_file("spillway/spillway-replay", kernels->helper);
     return result ? result : program_set(SETTING_REPLAYS, self->replay_count);

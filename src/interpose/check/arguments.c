@@ -1,7 +1,8 @@
 /* Whether an argument suits its parameter. */
 #include <stdio.h>
 
-#include "interpose/check/objects.h"
+#include "interpose/check/causes.h"
+#include "interpose/check/examination.h"
 
 static const char *space_of(const kernel_argument *self) {
     return self->takes == TAKES_LOCAL    ? "local "
@@ -24,11 +25,35 @@ static void report_mismatch(const argument_change *change, const char *given, co
 static cl_int refuse_size(const argument_change *change, size_t needed) {
     char given[96];
     (void)snprintf(given, sizeof given, "%zu bytes where it takes %zu", change->bytes, needed);
-    report_mismatch(change, given,
-                    change->argument->takes == TAKES_VALUE
-                        ? "Pass a variable of the matching cl_ type, and its sizeof."
-                        : "Pass the address of the handle, and the handle's own sizeof.");
+    const kernel_argument *self = change->argument;
+    text fix = {0};
+    if (self->takes != TAKES_VALUE)
+        text_printf(&fix, "Pass the address of the handle, and the handle's own sizeof.");
+    else if (ends_with(self->type, "3") && change->bytes == needed / 4 * 3)
+        layout_append_fix(self->type, needed, change->bytes, &fix);
+    else
+        text_printf(&fix, "Pass a variable of the matching cl_ type, and its sizeof.");
+    report_mismatch(change, given, text_string(&fix));
+    text_free(&fix);
     return CL_INVALID_ARG_SIZE;
+}
+
+/* Some drivers take a struct of any size, and then read past its end. */
+cl_int argument_admit_layout(const checked_launch *launch, cl_uint index) {
+    const tracked_kernel *kernel = launch->kernel;
+    const size_t device_bytes = argument_element_bytes(launch, index);
+    const kernel_argument *self = &kernel->arguments[index];
+    if (self->takes != TAKES_VALUE || self->state != HOLDS_BYTES || !device_bytes ||
+        self->bytes == device_bytes)
+        return CL_SUCCESS;
+    text fix = {0};
+    layout_append_fix(self->type, device_bytes, self->bytes, &fix);
+    report(&(diagnosis){ARGUMENT, .fix = text_string(&fix), .kernel = kernel->name,
+                        .argument = self->name},
+           "argument %u of %s is `%s %s`, but was given %zu bytes where it takes %zu", index,
+           kernel->name, self->type, self->name, self->bytes, device_bytes);
+    text_free(&fix);
+    return CL_INVALID_KERNEL_ARGS;
 }
 
 /* Numbering that runs past the end has put the earlier arguments in the wrong places too. */
@@ -109,6 +134,25 @@ static cl_int admit_value(const argument_change *change) {
     return CL_SUCCESS;
 }
 
+static cl_int admit_image(const argument_change *change, const object *image) {
+    static const char *const types[] = {
+        [CL_MEM_OBJECT_IMAGE1D - CL_MEM_OBJECT_BUFFER] = "image1d_t",
+        [CL_MEM_OBJECT_IMAGE1D_ARRAY - CL_MEM_OBJECT_BUFFER] = "image1d_array_t",
+        [CL_MEM_OBJECT_IMAGE1D_BUFFER - CL_MEM_OBJECT_BUFFER] = "image1d_buffer_t",
+        [CL_MEM_OBJECT_IMAGE2D - CL_MEM_OBJECT_BUFFER] = "image2d_t",
+        [CL_MEM_OBJECT_IMAGE2D_ARRAY - CL_MEM_OBJECT_BUFFER] = "image2d_array_t",
+        [CL_MEM_OBJECT_IMAGE3D - CL_MEM_OBJECT_BUFFER] = "image3d_t"};
+    const char *wanted = change->argument->type;
+    const size_t index = checked(image)->memory.image.type - CL_MEM_OBJECT_BUFFER;
+    if (index >= COUNT_OF(types) || !types[index] || same_string(types[index], wanted) ||
+        strstr(wanted, "depth") || strstr(wanted, "msaa"))
+        return CL_SUCCESS;
+    char given[32];
+    (void)snprintf(given, sizeof given, "an %s", types[index]);
+    report_mismatch(change, given, "Declare the parameter with the image's own dimensions.");
+    return CL_INVALID_ARG_VALUE;
+}
+
 static cl_int admit_handle(const argument_change *change) {
     const kernel_argument *self = change->argument;
     object_kind kind = self->takes == TAKES_SAMPLER ? SAMPLER : MEMORY;
@@ -134,7 +178,7 @@ static cl_int admit_handle(const argument_change *change) {
     known = object_as(handle, MEMORY);
     bool is_buffer = known && known->memory.type == KIND_BUFFER;
     if (!known || is_buffer == (self->takes == TAKES_BUFFER))
-        return CL_SUCCESS;
+        return known && !is_buffer ? admit_image(change, known) : CL_SUCCESS;
     report_mismatch(change, is_buffer ? "a buffer" : "an image",
                     "Pass a buffer for a pointer, and an image for an image.");
     return CL_INVALID_MEM_OBJECT;
@@ -168,7 +212,14 @@ void argument_refused(const argument_change *change, cl_int code) {
         char given[128];
         (void)snprintf(given, sizeof given, "%zu bytes, which the driver refuses with %s",
                        change->bytes, code_name(code));
-        report_mismatch(change, given, "Pass a value with the parameter's size and layout.");
+        const kernel_argument *self = change->argument;
+        report_mismatch(
+            change, given,
+            self->takes == TAKES_IMAGE
+                ? "Create the image with flags that allow what the parameter's qualifier says."
+                : "Pass a value with the parameter's size and layout. In a struct, use the same "
+                  "cl_ "
+                  "types on the host, and compare the padding: a float3 takes 16 bytes.");
     }
     argument_set(change->argument, HOLDS_REFUSED, 0, NULL, NULL);
     change->argument->refusal = current_call->explanation;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "interpose/check/host_access.h"
+#include "interpose/check/order.h"
 
 typedef enum parameter_role {
     ROLE_NUMBER,
@@ -30,7 +31,7 @@ typedef struct api_function {
     const char *name, *result, *declaration;
     /* The rest is filled by study_function. */
     object_kind creates;
-    bool returns_code, has_code, enqueues, queries;
+    bool returns_code, has_code, enqueues, queries, is_marker, is_barrier;
     size_t count;
     api_parameter parameters[MOST_PARAMETERS];
 } api_function;
@@ -39,7 +40,6 @@ _Thread_local api_call *current_call;
 
 /* The checks of single functions, in front of the tracker's wrappers. */
 static cl_icd_dispatch inner;
-static uint64_t commands;
 
 static object_kind kind_of(const char *type, const char *suffix, const char *prefix) {
     for (object_kind kind = CONTEXT; kind < SVM; kind++) {
@@ -96,6 +96,8 @@ static void study_function(api_function *self) {
     self->creates = kind_of(self->result, "", "");
     self->returns_code = same_string(self->result, "cl_int");
     self->enqueues = starts_with(self->name, "clEnqueue");
+    self->is_barrier = strstr(self->name, "Barrier") || strstr(self->name, "WaitForEvents");
+    self->is_marker = self->is_barrier || strstr(self->name, "Marker");
     self->queries = starts_with(self->name, "clGet");
     if (strcmp(self->declaration, "(void)") == 0)
         return;
@@ -212,8 +214,6 @@ static bool admit_list(const api_call *self, size_t index) {
         if (list->role == ROLE_DEVICE_LIST ? !device_admit(items[i])
                                            : !object_admit(items[i], list->kind, list->name))
             return false;
-        if (list->kind == EVENT && self->position.queue)
-            pending_follow(object_as(items[i], EVENT), self->position);
     }
     return true;
 }
@@ -226,13 +226,23 @@ static bool admit_parameter(api_call *self, size_t index) {
     /* Queries about a kernel may leave the device out. */
     if (parameter->role == ROLE_DEVICE)
         return (!value && self->entry->parameters[0].kind == KERNEL) || device_admit(value);
-    if (parameter->role != ROLE_OBJECT)
-        return true;
-    if (!object_admit(value, parameter->kind, parameter->name))
-        return false;
-    if (parameter->kind == QUEUE && self->entry->enqueues)
-        self->position = (command_position){object_as(value, QUEUE), ++commands};
-    return true;
+    return parameter->role != ROLE_OBJECT || object_admit(value, parameter->kind, parameter->name);
+}
+
+/* A command's first parameter is its queue. */
+static void add_to_order(api_call *self) {
+    const api_function *function = self->entry;
+    order_request request = {object_as(as_pointer(self->values[0]), QUEUE),
+                             .is_marker = function->is_marker, .is_barrier = function->is_barrier};
+    for (size_t i = 1; i < function->count; i++) {
+        const api_parameter *each = &function->parameters[i];
+        if (each->role == ROLE_OBJECT_LIST && each->kind == EVENT && self->values[i]) {
+            request.waits = as_pointer(self->values[i]);
+            request.wait_count = self->values[i - 1];
+        }
+    }
+    self->queue = request.queue;
+    self->command = order_add(&request);
 }
 
 /* False if the driver must not see the call. `code` is the call's own parameter, if it has one. */
@@ -248,6 +258,8 @@ static bool call_begin(api_call *self, cl_int **code) {
     lock();
     for (size_t i = 0; sound && i < self->entry->count; i++)
         sound = admit_parameter(self, i);
+    if (sound && self->entry->enqueues)
+        add_to_order(self);
     unlock();
     return sound;
 }
@@ -270,6 +282,7 @@ static intptr_t call_end(api_call *self, intptr_t result) {
     cl_int code = function->returns_code ? (cl_int)result : self->code ? *self->code : CL_SUCCESS;
     if (code != CL_SUCCESS) {
         lock();
+        order_withdraw(self->command);
         if (!self->explained && (function->queries || !device_search_explains()))
             explain_failure(self, code);
         if (function->creates)
@@ -278,7 +291,7 @@ static intptr_t call_end(api_call *self, intptr_t result) {
             objects_note_failure(EVENT);
         unlock();
     } else if (function->enqueues && was_given(self, ROLE_BLOCKING)) {
-        pending_settle(self->position);
+        pending_settle(self->command);
     }
     current_call = self->outer;
     return result;

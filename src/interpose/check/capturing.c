@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "interpose/check/objects.h"
+#include "interpose/check/examination.h"
 
 #define MOST_LAUNCH_BYTES (512 * MIB)
 #define MOST_PROCESS_BYTES (2 * GIB)
@@ -116,11 +116,16 @@ static const char *obstacle(const checked_launch *self) {
     return NULL;
 }
 
-static void describe_argument(const tracked_kernel *kernel, cl_uint index, captured_argument *out) {
+static void describe_argument(const checked_launch *self, cl_uint index, captured_argument *out) {
+    const tracked_kernel *kernel = self->kernel;
+    const parameter_facts *facts = argument_facts(self, index);
     const kernel_argument *given = &kernel->arguments[index];
     const object *memory = argument_memory(given);
     copy_string(out->name, sizeof out->name, given->name);
-    out->element_bytes = given->element_bytes;
+    copy_string(out->type, sizeof out->type, given->type);
+    out->element_bytes = argument_element_bytes(self, index);
+    out->gives_index = facts && facts->gives_index;
+    out->strays = index < 64 && self->strays >> index & 1;
     if (!memory) {
         out->kind = given->state == HOLDS_BYTES    ? CAPTURED_VALUE
                     : given->state == HOLDS_LOCAL  ? CAPTURED_LOCAL
@@ -170,7 +175,7 @@ static capture *lay_out(const checked_launch *self, size_t head_bytes) {
     head->folder_at = reserve(head, PATH_MAX);
     for (cl_uint i = 0; i < kernel->count; i++) {
         captured_argument *out = &head->arguments[i];
-        describe_argument(kernel, i, out);
+        describe_argument(self, i, out);
         out->at = out->kind == CAPTURED_LOCAL ? 0 : reserve(head, out->bytes);
     }
     return head;
@@ -203,28 +208,24 @@ static cl_int read_buffer(cl_command_queue queue, const object *buffer, void *to
     return driver.clEnqueueReadBuffer(queue, buffer->handle, CL_TRUE, 0, bytes, to, 0, NULL, NULL);
 }
 
-static cl_int read_image(cl_command_queue queue, cl_mem handle, captured_argument *out, void *to) {
+static cl_int read_image(cl_command_queue queue, const object *image, captured_argument *out,
+                         void *to) {
+    const struct checked_image *known = &checked(image)->memory.image;
+    cl_mem handle = image->handle;
     cl_image_format format;
-    cl_mem_object_type type;
-    if (driver.clGetImageInfo(handle, CL_IMAGE_FORMAT, sizeof format, &format, NULL) ||
-        !query_memory(handle, CL_MEM_TYPE, sizeof type, &type))
+    if (driver.clGetImageInfo(handle, CL_IMAGE_FORMAT, sizeof format, &format, NULL))
         return CL_INVALID_MEM_OBJECT;
-    struct captured_image *facts = &out->image;
-    *facts = (struct captured_image){type,
-                                     format.image_channel_order,
-                                     format.image_channel_data_type,
-                                     image_size(handle, CL_IMAGE_WIDTH),
-                                     image_size(handle, CL_IMAGE_HEIGHT),
-                                     image_size(handle, CL_IMAGE_DEPTH),
-                                     image_size(handle, CL_IMAGE_ARRAY_SIZE)};
-    size_t origin[3] = {0},
-           region[3] = {facts->width, max_u64(facts->height, 1), max_u64(facts->depth, 1)};
-    if (type == CL_MEM_OBJECT_IMAGE1D_ARRAY || type == CL_MEM_OBJECT_IMAGE2D_ARRAY)
-        region[type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? 1 : 2] = facts->layers;
-    if (multiply_or_max(volume_of(region), image_size(handle, CL_IMAGE_ELEMENT_SIZE)) > out->bytes)
+    out->image = (struct captured_image){known->type,
+                                         format.image_channel_order,
+                                         format.image_channel_data_type,
+                                         image_size(handle, CL_IMAGE_WIDTH),
+                                         image_size(handle, CL_IMAGE_HEIGHT),
+                                         image_size(handle, CL_IMAGE_DEPTH),
+                                         image_size(handle, CL_IMAGE_ARRAY_SIZE)};
+    if (multiply_or_max(volume_of(known->pixels), known->pixel_bytes) > out->bytes)
         return CL_INVALID_IMAGE_SIZE;
-    return driver.clEnqueueReadImage(queue, handle, CL_TRUE, origin, region, 0, 0, to, 0, NULL,
-                                     NULL);
+    return driver.clEnqueueReadImage(queue, handle, CL_TRUE, (size_t[3]){0}, known->pixels, 0, 0,
+                                     to, 0, NULL, NULL);
 }
 
 static cl_int read_sampler(cl_sampler sampler, struct captured_sampler *out) {
@@ -244,7 +245,7 @@ static cl_int read_argument(cl_command_queue queue, const kernel_argument *given
     else if (out->kind == CAPTURED_SAMPLER)
         return read_sampler(given->object->handle, &out->sampler);
     else if (out->kind == CAPTURED_IMAGE)
-        return read_image(queue, given->object->handle, out, to);
+        return read_image(queue, given->object, out, to);
     else if (out->kind == CAPTURED_BUFFER && out->written.count > 0)
         return read_buffer(queue, given->object, to);
     return CL_SUCCESS;

@@ -25,12 +25,6 @@ void check_pending(cl_icd_dispatch *table);
 void check_programs(cl_icd_dispatch *table);
 void check_queries(cl_icd_dispatch *table);
 
-/* A command's queue, which is only ever compared, and its number among all commands. */
-typedef struct command_position {
-    const object *queue;
-    uint64_t number;
-} command_position;
-
 enum {
     MOST_PARAMETERS = 14
 };
@@ -41,7 +35,8 @@ typedef struct api_call {
     const char *name;
     uintptr_t values[MOST_PARAMETERS];
     const object *context; /* of the first object that has one; only ever compared */
-    command_position position;
+    uint64_t command;      /* its number in order.h, or 0 */
+    const object *queue;   /* of that command */
     record_id site;
     cl_int refusal, own_code, *code;
     bool ignores_code; /* the program passed NULL as the place for the error code */
@@ -61,6 +56,8 @@ typedef struct diagnosis {
     const char *fix, *kernel, *argument;
     record_id other_site;
     const char *other_role;
+    unsigned line; /* in the kernel's source, or 0 */
+    substring source_line;
 } diagnosis;
 
 /* Writes a finding about the call in progress, whose failure then needs no further report. A repeat

@@ -7,8 +7,8 @@
 
 typedef struct known_finding {
     struct finding_key {
-        const char *format, *fix;
-        record_id site, kernel, argument, mistake;
+        const char *format;
+        record_id site, kernel, argument, mistake, line, gap;
     } key;
     finding_record *record;
 } known_finding;
@@ -22,8 +22,10 @@ static int compare_keys(const void *a, const void *b) {
 finding_record *report(const diagnosis *what, const char *format, ...) {
     static finding_record lost;
     lock();
-    known_finding wanted = {.key = {format, what->fix, call_site(), journal_text(what->kernel),
-                                    journal_text(what->argument), what->mistake}};
+    /* The fix of a mistake may hold sizes, which must not make each repeat a finding of its own. */
+    known_finding wanted = {.key = {format, call_site(), journal_text(what->kernel),
+                                    journal_text(what->argument), what->mistake, what->line,
+                                    what->mistake == COVERAGE ? journal_text(what->fix) : 0}};
     known_finding *known = tree_keep(&known_findings, &wanted, sizeof wanted, compare_keys);
     if (known && !known->record && (known->record = journal_add(RECORD_FINDING, sizeof lost))) {
         char *message;
@@ -41,7 +43,9 @@ finding_record *report(const diagnosis *what, const char *format, ...) {
                                           .kernel = wanted.key.kernel,
                                           .argument = wanted.key.argument,
                                           .other_site = what->other_site,
-                                          .other_role = journal_text(what->other_role)};
+                                          .other_role = journal_text(what->other_role),
+                                          .kernel_line = what->line,
+                                          .kernel_source = journal_line(what->source_line)};
         if (formatted)
             free(message);
     }

@@ -39,12 +39,10 @@ void pending_add(host_role direction, const object *memory, span addresses);
 void pending_excuse_senders(span addresses);
 /* Stops watching the transfers that overlap these addresses. */
 void pending_drop(span addresses);
-/* The command at `waiter` waits for `event`, which may be NULL. */
-void pending_follow(const object *event, command_position waiter);
 void pending_note_release(const object *released);
 
-/* The program knows that this command has ended. Both take the lock themselves. */
-void pending_settle(command_position ended);
+/* The program knows that this command, which may be 0, has ended. Both take the lock themselves. */
+void pending_settle(uint64_t ended);
 void pending_settle_event(const void *event);
 
 #endif

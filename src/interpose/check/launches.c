@@ -1,7 +1,8 @@
 /* Launches: the arguments' state, the sizes, and the memory that a group needs. */
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "interpose/check/objects.h"
+#include "interpose/check/examination.h"
 
 typedef struct shape_text {
     char text[72];
@@ -83,18 +84,17 @@ static cl_int check_set(const checked_launch *self, cl_uint index) {
     return CL_INVALID_MEM_OBJECT;
 }
 
-static void check_memory_argument(const checked_launch *self, const kernel_argument *given) {
+static void check_memory_argument(const checked_launch *self, cl_uint index) {
+    const kernel_argument *given = &self->kernel->arguments[index];
     const object *memory = argument_memory(given);
     const device_limit *most = &self->device->constant;
     if (!memory)
         return;
-    const memory_mapping *held = mapping_against(memory, memory_whole(memory), false);
-    if (!held && !given->is_read_only && !(memory->memory.flags & CL_MEM_READ_ONLY) &&
-        (held = mapping_against(memory, memory_whole(memory), true)) &&
-        !source_may_write(self->source, self->kernel->name, given->name))
-        held = NULL;
+    const writing writes = argument_writing(self, index);
+    const memory_mapping *held = mapping_against(memory, memory_whole(memory), writes != NO_WRITES);
     if (held)
-        report_mapped(held, self->kernel->name, self->kernel->name, given->name);
+        report_mapped(held, held->writes || writes == WRITES ? PROVEN : SUSPECT, self->kernel->name,
+                      self->kernel->name, given->name);
     if (given->is_constant && memory->memory.bytes > most->value)
         report(&(diagnosis){OVER_ALLOCATION, .kernel = self->kernel->name, .argument = given->name,
                             .fix = "Declare the parameter `global const`, or pass less."},
@@ -103,13 +103,16 @@ static void check_memory_argument(const checked_launch *self, const kernel_argum
                given->name, self->kernel->name, memory->memory.bytes, most->device, most->value);
 }
 
-static cl_int check_arguments(const checked_launch *self) {
+static cl_int check_arguments(checked_launch *self) {
     cl_int first = CL_SUCCESS;
     cl_uint constants = 0;
     for (cl_uint i = 0; i < self->kernel->count && first == CL_SUCCESS; i++)
         first = check_set(self, i);
+    if (first == CL_SUCCESS)
+        self->examined = examine_kernel(self);
     for (cl_uint i = 0; i < self->kernel->count && first == CL_SUCCESS; i++) {
-        check_memory_argument(self, &self->kernel->arguments[i]);
+        first = argument_admit_layout(self, i);
+        check_memory_argument(self, i);
         constants += self->kernel->arguments[i].is_constant;
     }
     if (self->device->constant_arguments && constants > self->device->constant_arguments)
@@ -259,6 +262,22 @@ static bool describe_launch(const submission *call, checked_launch *self) {
     return true;
 }
 
+/* The checks that look into the kernel. */
+static void check_code(checked_launch *self) {
+    /* Memory that is still mapped has been reported, and would also count as a race. */
+    const bool is_faulty = current_call->explained;
+    if (self->examined)
+        images_check(self);
+    examined_launch *examined = examine_launch(self);
+    if (examined)
+        self->strays = bounds_check(self, examined);
+    if (is_faulty)
+        free(examined);
+    else
+        races_add_launch(self, examined);
+    capture_launch(self);
+}
+
 cl_int launch_admit(const submission *call) {
     const launch_request *request = call->launch;
     if (!has_sizes(request)) {
@@ -277,7 +296,7 @@ cl_int launch_admit(const submission *call) {
         (code = check_local_memory(&self)))
         return code;
     if (!self.facts->misnumbered)
-        capture_launch(&self);
+        check_code(&self);
     return CL_SUCCESS;
 }
 

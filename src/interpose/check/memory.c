@@ -5,7 +5,7 @@
 
 /* The first of the objects that were made with CL_MEM_USE_HOST_PTR. */
 static object *in_place;
-static uint64_t largest_bytes;
+static uint64_t largest_bytes, memory_count;
 
 uint64_t memory_largest_bytes(void) {
     return largest_bytes;
@@ -42,8 +42,25 @@ static void charge(object *self) {
                holder->global.device, sized(most).text);
 }
 
+static void describe_image(cl_mem image, struct checked_image *result) {
+    cl_image_format format = {0};
+    (void)driver.clGetImageInfo(image, CL_IMAGE_FORMAT, sizeof format, &format, NULL);
+    (void)query_memory(image, CL_MEM_TYPE, sizeof result->type, &result->type);
+    const size_t layers = image_size(image, CL_IMAGE_ARRAY_SIZE);
+    const bool has_rows = result->type != CL_MEM_OBJECT_IMAGE1D_ARRAY;
+    result->pixels[0] = image_size(image, CL_IMAGE_WIDTH);
+    result->pixels[1] = max_u64(has_rows ? image_size(image, CL_IMAGE_HEIGHT) : layers, 1);
+    result->pixels[2] =
+        max_u64(max_u64(image_size(image, CL_IMAGE_DEPTH), has_rows ? layers : 0), 1);
+    result->pixel_bytes = image_size(image, CL_IMAGE_ELEMENT_SIZE);
+    result->channel_type = format.image_channel_data_type;
+}
+
 void memory_added(object *self) {
     cl_mem_flags flags = self->memory.flags;
+    checked(self)->memory.id = ++memory_count;
+    if (self->memory.type == KIND_IMAGE)
+        describe_image(self->handle, &checked(self)->memory.image);
     if (self->memory.is_view)
         return;
     if (flags & CL_MEM_USE_HOST_PTR) {
@@ -128,19 +145,6 @@ written_spans memory_written(const object *self, span part) {
                 (span){max_u64(all->spans[i].begin, wanted.begin) - self->memory.origin,
                        min_u64(all->spans[i].end, wanted.end) - self->memory.origin};
     return inside;
-}
-
-bool memory_admit_span(const object *self, span part) {
-    if (part.end <= self->memory.bytes)
-        return true;
-    report(&(diagnosis){OUT_OF_BOUNDS, .other_site = self->site, .other_role = "created",
-                        .fix = "Keep offset + size within the allocation. Both count bytes, not "
-                               "elements."},
-           "%s reaches %" PRIu64 " bytes from offset %" PRIu64 ", but the %s has only %" PRIu64
-           " (CL_INVALID_VALUE)",
-           current_call->name, span_bytes(part), part.begin,
-           self->kind == SVM ? "allocation" : "buffer", self->memory.bytes);
-    return false;
 }
 
 bool svm_admit(const void *pointer, size_t bytes) {

@@ -75,7 +75,7 @@ static bool added(object *self) {
     } else if (is_memory(self)) {
         memory_added(self);
     } else if (self->kind == EVENT) {
-        state->position = current_call->position;
+        state->command = current_call->command;
     } else if (self->kind == KERNEL) {
         cl_program handle = NULL;
         (void)driver.clGetKernelInfo(self->handle, CL_KERNEL_PROGRAM, sizeof(cl_program), &handle,

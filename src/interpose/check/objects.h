@@ -23,9 +23,13 @@ typedef struct checked_device {
     uint64_t allocated_bytes;
 } checked_device;
 
-/* Each text is kept once, for as long as the process runs. */
+typedef struct examined_kernel examined_kernel;
+
+/* Each recipe is kept once, for as long as the process runs. */
 typedef struct program_source {
-    const char *code, *options;
+    text recipe;
+    const char *code, *options; /* within the recipe */
+    examined_kernel *kernels;   /* those that have been launched */
 } program_source;
 
 typedef struct memory_mapping {
@@ -36,8 +40,15 @@ typedef struct memory_mapping {
     record_id site;
 } memory_mapping;
 
-/* Only a root's is used. */
+/* Of a view, only `image` is used. */
 typedef struct checked_memory {
+    uint64_t id; /* from 1; unlike a handle or an address, it is never used again */
+    struct checked_image {
+        size_t pixels[3]; /* the layers of an array follow its last dimension */
+        size_t pixel_bytes;
+        cl_mem_object_type type;
+        cl_channel_type channel_type;
+    } image;
     uint64_t charged_bytes;
     written_spans *written; /* NULL if all bytes are written */
     uint64_t uploads;
@@ -59,7 +70,7 @@ typedef struct checked_object {
     bool is_pooled;
     record_id released_at;
     checked_device *device; /* a context's first, a queue's, or that of a kernel's last launch */
-    const program_source *source; /* of a program or a kernel; NULL if unknown */
+    program_source *source; /* of a program or a kernel; NULL if unknown */
     union {
         struct {
             uint64_t global_bytes, allocation_bytes; /* over all its devices */
@@ -67,7 +78,11 @@ typedef struct checked_object {
         checked_memory memory;
         finding_record *build_failure;
         checked_kernel kernel;
-        command_position position; /* of an event's command */
+        struct checked_queue {
+            uint64_t id;      /* from 1, once it has had a command */
+            uint64_t barrier; /* the command that all later ones wait for, or 0 */
+        } queue;
+        uint64_t command; /* of an event, or 0 */
     };
 } checked_object;
 
@@ -130,9 +145,14 @@ uint64_t memory_largest_bytes(void);
 bool memory_is_used_in_place(span addresses);
 void memory_mark_written(const object *self, span part);
 written_spans memory_written(const object *self, span part);
-bool memory_admit_span(const object *self, span part);
 /* Refuses a range that leaves its SVM allocation, or that was freed. Other memory passes. */
 bool svm_admit(const void *pointer, size_t bytes);
+
+/* ---- regions.c */
+
+bool memory_admit_span(const object *self, span part);
+/* For a use of a known buffer or image. */
+bool region_admit(const submission *call, const memory_use *use);
 
 /* ---- transfers.c: every command but launches */
 
@@ -140,14 +160,9 @@ cl_int transfer_admit(const submission *call);
 void transfer_conclude(const submission *call);
 /* Finds a mapping that forbids this use by the device. */
 const memory_mapping *mapping_against(const object *self, span part, bool writes);
-void report_mapped(const memory_mapping *held, const char *user, const char *kernel,
-                   const char *argument);
+void report_mapped(const memory_mapping *held, certainty weight, const char *user,
+                   const char *kernel, const char *argument);
 void mappings_forget(object *self);
-
-/* ---- programs.c */
-
-/* False only if every use of the parameter in the kernel plainly reads one element. */
-bool source_may_write(const program_source *self, const char *kernel, const char *parameter);
 
 /* ---- arguments.c, launches.c and capturing.c */
 
@@ -160,10 +175,15 @@ typedef struct checked_launch {
     const submission *call;
     const tracked_kernel *kernel;
     checked_kernel *facts;
-    const program_source *source;
+    program_source *source;
     const checked_device *device;
-    launch_shape shape; /* with local sizes of zero where the driver chooses */
+    launch_shape shape;        /* with local sizes of zero where the driver chooses */
+    examined_kernel *examined; /* or NULL */
+    uint64_t strays;           /* see bounds_check */
 } checked_launch;
+
+/* Checks a value's size against what the device's compiler has said of its type. */
+cl_int argument_admit_layout(const checked_launch *launch, cl_uint index);
 
 void capturing_start(void);
 /* Saves the launch if it is a new one. The lock is released while its inputs are waited for. */

@@ -1,15 +1,17 @@
-/* Following non-blocking transfers until the program has waited for them. */
+/* The program's waits, and the non-blocking transfers that it has yet to wait for. */
 #include <errno.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "interpose/check/examination.h"
 #include "interpose/check/host_access.h"
+#include "interpose/check/order.h"
 
 #define WAIT_FIRST "Wait first, with clFinish or clWaitForEvents, or make the call blocking."
 
 enum {
     MOST_WATCHED = 32,
-    MOST_GATES = 8,
+    MOST_RECEIVERS = 8,
     PIECE_BYTES = 4096,
     HASHED_PIECES = 64
 };
@@ -20,18 +22,18 @@ typedef struct pending_transfer {
     const object *memory;
     span addresses;
     uint64_t hash;
-    /* The transfer has ended once any of these commands has, or a later command of its queue. */
-    command_position gates[MOST_GATES];
-    size_t gate_count;
+    uint64_t command;
     finding_record *touched, *freed, *unfinished;
 } pending_transfer;
 
 static pending_transfer transfers[MOST_WATCHED];
 /* For each queue, the hull of the addresses that its unfinished reads write, watched or not. */
 static struct receiver {
-    command_position last;
+    const object *queue; /* only ever compared; NULL if the entry is free */
+    uint64_t last;
+    bool is_in_order;
     span addresses;
-} receivers[MOST_GATES];
+} receivers[MOST_RECEIVERS];
 static size_t active_count;
 
 /* Hashes evenly spread pieces. They are read by a system call, which fails if the memory is gone.
@@ -71,14 +73,14 @@ static void compare_contents(pending_transfer *self) {
 
 static bool is_being_received(span addresses) {
     for (size_t i = 0; i < COUNT_OF(receivers); i++)
-        if (receivers[i].last.queue && spans_overlap(receivers[i].addresses, addresses))
+        if (receivers[i].queue && spans_overlap(receivers[i].addresses, addresses))
             return true;
     return false;
 }
 
 void pending_add(host_role direction, const object *memory, span addresses) {
     /* Commands of extensions may wait unseen. */
-    if (!current_call->position.queue || span_is_empty(addresses) || objects_escaped(EVENT) ||
+    if (!current_call->command || span_is_empty(addresses) || objects_escaped(EVENT) ||
         !watchpoints_affordable())
         return;
     const diagnosis early = {HOST_SYNC, DORMANT, .fix = WAIT_FIRST};
@@ -97,8 +99,7 @@ void pending_add(host_role direction, const object *memory, span addresses) {
                                .direction = direction,
                                .memory = memory,
                                .addresses = addresses,
-                               .gates = {current_call->position},
-                               .gate_count = 1,
+                               .command = current_call->command,
                                .touched = touched};
     active_count++;
     self->freed = report(
@@ -122,11 +123,13 @@ void pending_add(host_role direction, const object *memory, span addresses) {
 
 void pending_excuse_senders(span addresses) {
     struct receiver *own = receivers;
-    while (own->last.queue && own->last.queue != current_call->position.queue &&
-           own < &receivers[COUNT_OF(receivers) - 1])
+    const object *queue = current_call->queue;
+    while (own->queue && own->queue != queue && own < &receivers[COUNT_OF(receivers) - 1])
         own++;
-    own->addresses = own->last.queue ? span_hull(addresses, own->addresses) : addresses;
-    own->last = current_call->position;
+    *own = (struct receiver){queue, current_call->command,
+                             queue && queue->queue.is_in_order &&
+                                 (!own->queue || (own->queue == queue && own->is_in_order)),
+                             own->queue ? span_hull(addresses, own->addresses) : addresses};
     for (size_t i = 0; active_count && i < MOST_WATCHED; i++)
         if (spans_overlap(transfers[i].addresses, addresses))
             transfers[i].hash = 0;
@@ -138,26 +141,6 @@ void pending_drop(span addresses) {
             drop(&transfers[i]);
 }
 
-/* An out-of-order queue counts as in order, which can only hide a mistake. */
-static bool ends_by(const pending_transfer *self, command_position ended) {
-    for (size_t i = 0; self->active && i < self->gate_count; i++)
-        if (self->gates[i].queue == ended.queue && self->gates[i].number <= ended.number)
-            return true;
-    return false;
-}
-
-void pending_follow(const object *event, command_position waiter) {
-    for (size_t i = 0; event && active_count && i < MOST_WATCHED; i++) {
-        pending_transfer *self = &transfers[i];
-        if (!ends_by(self, checked(event)->position) || ends_by(self, waiter))
-            continue;
-        if (self->gate_count < MOST_GATES)
-            self->gates[self->gate_count++] = waiter;
-        else
-            drop(self);
-    }
-}
-
 /* Without watchpoints, letting go of the buffer first is the only sign of a missing wait. */
 void pending_note_release(const object *released) {
     for (size_t i = 0; active_count && i < MOST_WATCHED; i++)
@@ -165,14 +148,15 @@ void pending_note_release(const object *released) {
             transfers[i].orphaned = transfers[i].unfinished->certainty == SUSPECT;
 }
 
-void pending_settle(command_position ended) {
+void pending_settle(uint64_t ended) {
     lock();
     objects_note_work();
-    for (size_t i = 0; i < COUNT_OF(receivers); i++)
-        if (receivers[i].last.queue == ended.queue && receivers[i].last.number <= ended.number)
-            receivers[i].last.queue = NULL;
+    order_end(ended);
+    for (struct receiver *each = receivers; each < receivers + COUNT_OF(receivers); each++)
+        if (each->queue && (each->is_in_order ? !order_is_open(each->last) : order_is_idle()))
+            each->queue = NULL;
     for (size_t i = 0; active_count && i < MOST_WATCHED; i++) {
-        if (ends_by(&transfers[i], ended)) {
+        if (transfers[i].active && !order_is_open(transfers[i].command)) {
             compare_contents(&transfers[i]);
             drop(&transfers[i]);
         }
@@ -184,14 +168,15 @@ void pending_settle_event(const void *event) {
     lock();
     const object *known = object_as(event, EVENT);
     if (known)
-        pending_settle(checked(known)->position);
+        pending_settle(checked(known)->command);
     unlock();
 }
 
 static cl_int CL_API_CALL finish(cl_command_queue queue) {
     cl_int code = tracked.clFinish(queue);
     lock();
-    pending_settle((command_position){object_as(queue, QUEUE), UINT64_MAX});
+    order_end_queue(object_as(queue, QUEUE));
+    pending_settle(0);
     unlock();
     return code;
 }
@@ -215,8 +200,18 @@ static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when, event_
     return tracked.clSetEventCallback(event, when, function, user);
 }
 
+static cl_int CL_API_CALL set_user_event(cl_event event, cl_int status) {
+    cl_int code = tracked.clSetUserEventStatus(event, status);
+    lock();
+    if (code == CL_SUCCESS)
+        races_note_user_event(status);
+    unlock();
+    return code;
+}
+
 void check_pending(cl_icd_dispatch *table) {
     table->clFinish = finish;
     table->clWaitForEvents = wait_for_events;
     table->clSetEventCallback = set_event_callback;
+    table->clSetUserEventStatus = set_user_event;
 }

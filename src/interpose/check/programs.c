@@ -1,11 +1,10 @@
 /* Builds: their logs when they fail, and their sources for the other checks. */
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "interpose/check/objects.h"
+#include "interpose/opencl/recipes.h"
 
-#define SPACES " \t\r\n"
 /* Without this option, drivers need not tell the names and types of parameters. */
 #define ARGUMENT_INFO " -cl-kernel-arg-info"
 
@@ -20,88 +19,24 @@ static bool any_built;
 static void *sources;
 
 static int compare_sources(const void *a, const void *b) {
-    const program_source *first = a, *second = b;
-    int order = strcmp(first->options, second->options);
-    return order ? order : strcmp(first->code, second->code);
+    const text *first = &((const program_source *)a)->recipe;
+    const text *second = &((const program_source *)b)->recipe;
+    if (first->length != second->length)
+        return first->length < second->length ? -1 : 1;
+    return memcmp(first->bytes, second->bytes, first->length);
 }
 
 /* NULL without memory. */
-static const program_source *source_keep(const char *code, const char *options) {
-    program_source **known = tfind(&(program_source){code, options}, &sources, compare_sources);
-    if (known)
-        return *known;
-    size_t code_bytes = strlen(code) + 1, option_bytes = strlen(options) + 1;
-    program_source *kept = malloc(sizeof *kept + code_bytes + option_bytes);
-    if (!kept)
+static program_source *source_keep(const char *code, const char *options) {
+    program_source wanted = {0};
+    recipe_write(code, options, &wanted.recipe);
+    if (!(wanted.code = recipe_source(&wanted.recipe)))
         return NULL;
-    char *texts = (char *)(kept + 1);
-    kept->code = memcpy(texts, code, code_bytes);
-    kept->options = memcpy(texts + code_bytes, options, option_bytes);
-    if (tsearch(kept, &sources, compare_sources))
-        return kept;
-    free(kept);
-    return NULL;
-}
-
-static const char *find_word(const char *code, const char *from, const char *word) {
-    for (const char *at = from; (at = strstr(at, word)); at++)
-        if ((at == code || !is_name_character(at[-1])) && !is_name_character(at[strlen(word)]))
-            return at;
-    return NULL;
-}
-
-/* What follows the partner of the bracket at `at`, or the end of the text. */
-static const char *past_brackets(const char *at, char opening, char closing) {
-    for (int depth = 0; *at; at++) {
-        depth += (*at == opening) - (*at == closing);
-        if (depth == 0)
-            return at + 1 + strspn(at + 1, SPACES);
-    }
-    return at;
-}
-
-static bool assigns(const char *at) {
-    size_t operator_length = strspn(at, "+-*/%&|^<>");
-    if (strncmp(at, "++", 2) == 0 || strncmp(at, "--", 2) == 0 || *at == '.' || *at == '[')
-        return true;
-    bool compares = operator_length == 1 && (*at == '<' || *at == '>');
-    return at[operator_length] == '=' && at[operator_length + 1] != '=' && !compares;
-}
-
-/* A use lies inside the kernel's body, so there is always text before it. */
-static bool plainly_reads(const char *use, size_t length) {
-    const char *before = use - 1, *after = use + length + strspn(use + length, SPACES);
-    while (isspace((unsigned char)*before) || *before == '(')
-        before--;
-    if (*after != '[' || *before == '&' || (strchr("+-", *before) && before[-1] == *before))
-        return false;
-    after = past_brackets(after, '[', ']');
-    return !assigns(after + strspn(after, ")" SPACES));
-}
-
-static const char *body_of(const char *code, const char *kernel) {
-    for (const char *at = code; (at = find_word(code, at, kernel)); at++) {
-        const char *list = at + strlen(kernel);
-        list += strspn(list, SPACES);
-        if (*list == '(' && *past_brackets(list, '(', ')') == '{')
-            return past_brackets(list, '(', ')');
-    }
-    return NULL;
-}
-
-bool source_may_write(const program_source *self, const char *kernel, const char *parameter) {
-    const char *body = self && *parameter ? body_of(self->code, kernel) : NULL;
-    if (!body)
-        return true;
-    const char *end = past_brackets(body, '{', '}');
-    size_t reads = 0;
-    for (const char *at = body; (at = find_word(self->code, at, parameter)) && at < end; at++) {
-        if (!plainly_reads(at, strlen(parameter)))
-            return true;
-        reads++;
-    }
-    /* A macro may hide any use. */
-    return reads == 0 || strstr(self->code, "#define") || strstr(self->code, "#include");
+    wanted.options = recipe_options(&wanted.recipe);
+    program_source *kept = tree_keep(&sources, &wanted, sizeof wanted, compare_sources);
+    if (!kept || kept->code != wanted.code)
+        text_free(&wanted.recipe);
+    return kept;
 }
 
 static char *failure_log(cl_program program) {
@@ -177,7 +112,7 @@ static cl_int CL_API_CALL compile_program(cl_program program, cl_uint count,
 }
 
 /* The parts as one text, each counting its own lines. NULL unless their options agree. */
-static const program_source *join_sources(cl_uint count, const cl_program *parts) {
+static program_source *join_sources(cl_uint count, const cl_program *parts) {
     text joined = {0};
     const char *options = NULL;
     cl_uint done = 0;
@@ -189,9 +124,9 @@ static const program_source *join_sources(cl_uint count, const cl_program *parts
         options = own->options;
         text_printf(&joined, "%s%s", done ? "\n#line 1\n" : "", own->code);
     }
-    const program_source *whole = options && done == count && !joined.failed
-                                      ? source_keep(text_string(&joined), options)
-                                      : NULL;
+    program_source *whole = options && done == count && !joined.failed
+                                ? source_keep(text_string(&joined), options)
+                                : NULL;
     text_free(&joined);
     return whole;
 }

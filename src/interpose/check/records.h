@@ -49,6 +49,8 @@ typedef struct finding_record {
     uint32_t mistake;
     record_id site, call, message, fix, kernel, argument;
     record_id other_site, other_role; /* such as where the object was "released" */
+    uint32_t kernel_line;             /* 0 if unknown */
+    record_id kernel_source;
     uint64_t times;
     uint64_t occasions; /* on which a dormant finding could have come true */
 } finding_record;

@@ -2,6 +2,7 @@
  * and afterwards to the device. */
 #include <stdlib.h>
 
+#include "interpose/check/examination.h"
 #include "interpose/check/host_access.h"
 
 const memory_mapping *mapping_against(const object *self, span part, bool writes) {
@@ -11,10 +12,10 @@ const memory_mapping *mapping_against(const object *self, span part, bool writes
     return NULL;
 }
 
-void report_mapped(const memory_mapping *held, const char *user, const char *kernel,
-                   const char *argument) {
-    report(&(diagnosis){MAPPING, .kernel = kernel, .argument = argument, .other_site = held->site,
-                        .other_role = "mapped",
+void report_mapped(const memory_mapping *held, certainty weight, const char *user,
+                   const char *kernel, const char *argument) {
+    report(&(diagnosis){MAPPING, weight, .kernel = kernel, .argument = argument,
+                        .other_site = held->site, .other_role = "mapped",
                         .fix = "Unmap it before this command, and map it again afterwards."},
            "%s %s %s, which is still mapped for %s", user, held->writes ? "uses" : "writes",
            argument ? argument : "memory", held->writes ? "writing" : "reading");
@@ -92,9 +93,14 @@ static void watch_unmapped(const submission *call, const object *self, span addr
         (void)watchpoints_set(&(watched_range){root, addresses, .touched = alarm});
 }
 
-static bool admit_unmap(const submission *call, const object *self) {
+/* An unmap writes what was mapped for writing, which only the mapping tells. */
+static bool admit_unmap(const submission *call, memory_use *use) {
+    const object *self = use->memory;
     for (memory_mapping **link = &root_state(self)->mappings; *link; link = &(*link)->next) {
         if ((*link)->pointer == call->mapped) {
+            use->access = (*link)->writes ? USE_WRITES : 0;
+            use->bytes =
+                span_at((*link)->part.begin - self->memory.origin, span_bytes((*link)->part));
             watch_unmapped(call, self, discard(link));
             return true;
         }
@@ -127,36 +133,17 @@ static bool admit_host_access(const object *self, unsigned access) {
 static cl_int admit_object(const submission *call, const memory_use *use) {
     const object *self = use->memory;
     bool writes = use->access & USE_WRITES, maps = call->operation == OPERATION_MAP;
-    if (!memory_admit_span(self, use->bytes))
+    if (!region_admit(call, use))
         return CL_INVALID_VALUE;
     if (call->operation != OPERATION_COPY && !admit_host_access(self, use->access))
         return CL_INVALID_OPERATION;
     const memory_mapping *held =
         writes || !maps ? mapping_against(self, use->bytes, writes && !maps) : NULL;
     if (held)
-        report_mapped(held, current_call->name, NULL, NULL);
+        report_mapped(held, PROVEN, current_call->name, NULL, NULL);
     if (writes && !maps)
         note_upload(self, use->bytes);
     return CL_SUCCESS;
-}
-
-/* The layers of an array follow its last dimension. */
-static bool admit_region(cl_mem image, const size_t *origin, const size_t *region) {
-    size_t sizes[3] = {image_size(image, CL_IMAGE_WIDTH), image_size(image, CL_IMAGE_HEIGHT),
-                       image_size(image, CL_IMAGE_DEPTH)};
-    size_t layers = image_size(image, CL_IMAGE_ARRAY_SIZE);
-    sizes[1] = max_u64(max_u64(sizes[1], sizes[1] > 1 ? 0 : layers), 1);
-    sizes[2] = max_u64(max_u64(sizes[2], layers), 1);
-    for (size_t d = 0; sizes[0] && origin && region && d < 3; d++) {
-        if (add_or_max(origin[d], region[d]) <= sizes[d])
-            continue;
-        report(&(diagnosis){OUT_OF_BOUNDS, .fix = "Keep origin + region within the image. Both "
-                                                  "count pixels, not bytes."},
-               "%s reaches %zu pixels from %zu in dimension %zu, but the image has only %zu",
-               current_call->name, region[d], origin[d], d, sizes[d]);
-        return false;
-    }
-    return true;
 }
 
 /* Either side of an SVM copy may be ordinary memory, even at an address that was once shared. An
@@ -173,12 +160,10 @@ static cl_int admit_copy(const submission *call, const memory_use *use) {
     }
     if (use->is_image && self && writes)
         memory_mark_written(self, memory_whole(self));
-    if (use->is_image && !admit_region(use->handle, use->origin, use->region))
-        return CL_INVALID_VALUE;
     return self ? admit_object(call, use) : CL_SUCCESS;
 }
 
-static cl_int admit_use(const submission *call, const memory_use *use) {
+static cl_int admit_use(const submission *call, memory_use *use) {
     const object *self = use->memory;
     if (call->operation == OPERATION_TRANSFER || call->operation == OPERATION_COPY)
         return admit_copy(call, use);
@@ -186,7 +171,9 @@ static cl_int admit_use(const submission *call, const memory_use *use) {
         return CL_INVALID_VALUE;
     if (call->operation == OPERATION_MAP && self && !use->is_address && !use->is_image)
         return admit_object(call, use);
-    if (call->operation == OPERATION_UNMAP && needs_mapping(self) && !admit_unmap(call, self))
+    if (call->operation == OPERATION_MAP && self && use->is_image && !region_admit(call, use))
+        return CL_INVALID_VALUE;
+    if (call->operation == OPERATION_UNMAP && needs_mapping(self) && !admit_unmap(call, use))
         return CL_INVALID_VALUE;
     if (call->operation == OPERATION_HOST_FUNCTION && self)
         memory_mark_written(self, memory_whole(self));
@@ -197,6 +184,8 @@ cl_int transfer_admit(const submission *call) {
     cl_int code = CL_SUCCESS;
     for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++)
         code = admit_use(call, &call->uses[i]);
+    if (code == CL_SUCCESS)
+        races_add_transfer(call);
     return code;
 }
 

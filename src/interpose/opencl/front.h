@@ -35,6 +35,11 @@ cl_int find_or_adopt(void *handle, object_kind kind, object **found);
 /* The function of this name in a table, if loaders export it and the driver has it; else NULL. */
 void *entry_named(const cl_icd_dispatch *table, const char *name);
 
+/* The `find_function` of a foreign context. */
+static inline void *driver_entry(const char *name) {
+    return entry_named(&driver, name);
+}
+
 /* Follows a command that the driver has accepted. Takes the lock itself. */
 void note_command(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
                   const cl_event *event);

@@ -38,6 +38,7 @@ static memory_use use_box(cl_mem *buffer, unsigned access, const size_t *origin,
                         access,
                         .bytes = box_span(origin, region, pitches),
                         .volume = volume_of(region),
+                        .origin = origin,
                         .region = region,
                         .pitches = pitches};
 }

@@ -2,10 +2,6 @@
 #include "base/opencl_errors.h"
 #include "interpose/spill/streaming.h"
 
-static void *find_in_driver(const char *name) {
-    return entry_named(&driver, name);
-}
-
 static streamed_buffer *buffer_of(const object *root) {
     return &allocation_of(root)->streamed;
 }
@@ -20,7 +16,7 @@ spw_status open_streamer(object *context) {
     if (state->streamer)
         return SPW_OK;
     const foreign_context foreign = {&opencl_backend, context->handle, context->devices.handles[0],
-                                     find_in_driver};
+                                     driver_entry};
     const streamer_owner owner = {context, state->pool->record, buffer_of, show_use};
     uint64_t budget = state->pool->budget;
     return streamer_create(&foreign, budget == UINT64_MAX ? 0 : budget, owner, &state->streamer);

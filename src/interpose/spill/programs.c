@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/cache.h"
-#include "interpose/spill/recipes.h"
+#include "interpose/opencl/recipes.h"
 #include "interpose/spill/streaming.h"
 
 typedef void(CL_CALLBACK *build_function)(cl_program, void *);

@@ -19,18 +19,6 @@ kernel_record *kernel_record_named(const char *name) {
     return self;
 }
 
-static record_id text_of_line(const char *source, unsigned long line) {
-    for (; source && line > 1; line--)
-        source = strchr(source, '\n') ? strchr(source, '\n') + 1 : NULL;
-    if (!source)
-        return 0;
-    source += strspn(source, " \t");
-    char code[160];
-    (void)snprintf(code, sizeof code, "%.*s", (int)min_u64(strcspn(source, "\r\n"), sizeof code),
-                   source);
-    return journal_text(code);
-}
-
 /* The source is a string inside the program, so its made-up path would tell the user nothing. */
 void kernel_record_explain(kernel_record *self, const char *path, const char *source) {
     if (self->line)
@@ -43,7 +31,7 @@ void kernel_record_explain(kernel_record *self, const char *path, const char *so
     if (self->reason && !self->line)
         return;
     if (self->line) {
-        self->code = text_of_line(source, self->line);
+        self->code = journal_line(line_at(source, self->line));
         rest = behind + strspn(behind, DIGITS ":");
         rest += *rest == ' ';
     }

@@ -50,6 +50,11 @@ static json_t *from_finding(const journal *source, const finding_record *found) 
                                journal_string(source, found->fix), "%s", message ? message : "");
     item_set(item, "call", journal_string(source, found->call));
     item_set(item, "argument", journal_string(source, found->argument));
+    if (found->kernel_line) {
+        const char *line = journal_string(source, found->kernel_source);
+        (void)json_object_set_new(item, "kernel_line", json_integer(found->kernel_line));
+        item_set(item, "kernel_source", line ? line : "");
+    }
     if (found->times > 1)
         (void)json_object_set_new(item, "times", json_integer(as_json_int(found->times)));
     if (found->other_site) {
@@ -253,7 +258,9 @@ static void say_finding(const json_t *item) {
     if (number_at(item, "kernel_line"))
         (void)fprintf(stderr, "    kernel %s, line %" PRIu64 ": %s\n", text_at(item, "kernel"),
                       number_at(item, "kernel_line"), text_at(item, "kernel_source"));
-    (void)fprintf(stderr, "    %s %s", json_object_get(item, "call") ? "in" : "launched in",
+    (void)fprintf(stderr, "    %s %s",
+                  json_object_get(item, "call") && !number_at(item, "kernel_line") ? "in"
+                                                                                   : "launched in",
                   place_text(item, "place"));
     if (number_at(item, "times") > 1)
         (void)fprintf(stderr, ", %" PRIu64 " times", number_at(item, "times"));

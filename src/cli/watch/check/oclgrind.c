@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "interpose/check/causes.h"
+
 /* ---- Reading Oclgrind's log ------------------------------------------------------------------ */
 
 typedef struct log_reader {
@@ -139,13 +141,11 @@ typedef struct located_symptom {
 } located_symptom;
 
 static void copy_line(located_symptom *self) {
-    const char *at = capture_data(self->launch, self->launch->source_at);
-    if (self->symptom->in_header || !self->symptom->lines[0] || strstr(at, "#line"))
+    const char *code = capture_data(self->launch, self->launch->source_at);
+    if (self->symptom->in_header || strstr(code, "#line"))
         return;
-    for (unsigned line = 1; line < self->symptom->lines[0] && strchr(at, '\n'); line++)
-        at = strchr(at, '\n') + 1;
-    at += strspn(at, " \t");
-    (void)snprintf(self->line, sizeof self->line, "%.*s", (int)strcspn(at, "\r\n"), at);
+    const substring line = line_at(code, self->symptom->lines[0]);
+    copy_string(self->line, min_u64(line.length + 1, sizeof self->line), line.start);
 }
 
 static bool is_partly_unwritten(const captured_argument *argument) {
@@ -225,13 +225,11 @@ static located_symptom locate(const capture *launch, const symptom *seen) {
                 : phrase_printf("%" PRIu64, id[0]);
     }
     const char *unnamed = self.local ? "a local array" : "an array";
-    int64_t step = self.argument ? (int64_t)self.argument->element_bytes : 0;
-    if (step > 0)
-        (void)snprintf(self.element, TEXT_BYTES, "%s[%" PRId64 "]", self.argument->name,
-                       self.offset / step);
-    else
-        (void)snprintf(self.element, TEXT_BYTES, "byte %" PRId64 " of %s", self.offset,
-                       self.argument ? self.argument->name : unnamed);
+    text element = {0};
+    stray_append_element(self.argument ? self.argument->name : unnamed,
+                         self.argument ? self.argument->element_bytes : 0, self.offset, &element);
+    copy_string(self.element, sizeof self.element, text_string(&element));
+    text_free(&element);
     return self;
 }
 
@@ -250,18 +248,78 @@ static json_t *describe_race(const located_symptom *self, const char *kernel) {
         kernel, self->items[1].text, self->items[0].text, self->element, other.text);
 }
 
+static bool is_misaligned(const located_symptom *self) {
+    return strstr(self->symptom->headline, "aligned");
+}
+
+static uint64_t items_in(const uint64_t sizes[3]) {
+    return multiply_or_max(sizes[0], multiply_or_max(sizes[1], sizes[2]));
+}
+
+/* Prefers an array that the line itself names. */
+static const char *find_index_source(const located_symptom *self) {
+    const char *found = NULL;
+    for (size_t i = 0; i < self->launch->argument_count; i++) {
+        const captured_argument *each = &self->launch->arguments[i];
+        if (each->gives_index && (!found || mentions_identifier(self->line, each->name)))
+            found = each->name;
+    }
+    return found;
+}
+
+static json_t *describe_stray(const located_symptom *self, const char *kernel) {
+    const captured_argument *array = self->argument;
+    const launch_shape *shape = &self->launch->shape;
+    const stray_access stray = {array->name,
+                                array->type,
+                                array->element_bytes,
+                                array->bytes,
+                                self->offset,
+                                items_in(self->local ? shape->local : shape->global),
+                                self->local ? NULL : find_index_source(self),
+                                .is_local = self->local};
+    text fix = {0};
+    stray_append_fix(&stray, &fix);
+    json_t *item = item_create(OUT_OF_BOUNDS, PROVEN, kernel, text_string(&fix),
+                               "in %s, work-item %s %s %s, outside the %" PRIu64 " bytes of %s",
+                               kernel, self->items[0].text,
+                               strstr(self->symptom->headline, "read") ? "reads" : "writes",
+                               self->element, array->bytes, array->name);
+    text_free(&fix);
+    return item;
+}
+
+static json_t *describe_misaligned(const located_symptom *self, const char *kernel) {
+    const char *headline = self->symptom->headline;
+    const bool writes = strstr(headline, "store");
+    text fix = {0};
+    if (strstr(headline, "atomic"))
+        text_printf(&fix, "Keep an atomic's address a multiple of its size.");
+    else
+        misalignment_append_fix((substring){self->line, strlen(self->line)}, 0, writes, &fix);
+    json_t *item = item_create(OUT_OF_BOUNDS, PROVEN, kernel, text_string(&fix),
+                               "in %s, work-item %s %s at an address that is misaligned for the "
+                               "type of its pointer",
+                               kernel, self->items[0].text, writes ? "writes" : "reads");
+    text_free(&fix);
+    return item;
+}
+
 static json_t *describe_bounds(const located_symptom *self, const char *kernel) {
     const char *headline = self->symptom->headline;
-    const char *fix =
-        "Guard the access, as in `if (i < n)`, or correct the index or the size, which "
-        "counts bytes.";
-    if (!self->argument || !starts_with(headline, "Invalid ") || strstr(headline, "aligned"))
-        return item_create(OUT_OF_BOUNDS, PROVEN, kernel, fix, "in %s, work-item %s: %s", kernel,
-                           self->items[0].text, headline);
-    return item_create(OUT_OF_BOUNDS, PROVEN, kernel, fix,
-                       "in %s, work-item %s %s %s, outside the %" PRIu64 " bytes of %s", kernel,
-                       self->items[0].text, strstr(headline, "read") ? "reads" : "writes",
-                       self->element, self->argument->bytes, self->argument->name);
+    if (is_misaligned(self))
+        return describe_misaligned(self, kernel);
+    if (self->argument && starts_with(headline, "Invalid "))
+        return describe_stray(self, kernel);
+    const bool is_own = self->local || strstr(headline, "private") || strstr(headline, "static");
+    const phrase fix =
+        is_own ? phrase_printf("Make the array as long as its largest index needs. A group has "
+                               "%" PRIu64 " work-items, and local arrays take local ids.",
+                               items_in(self->launch->shape.local))
+               : phrase_printf("The address lies in no buffer. Look for a null argument, a pointer "
+                               "of the host's inside a struct, or an index that is far off.");
+    return item_create(OUT_OF_BOUNDS, PROVEN, kernel, fix.text, "in %s, work-item %s: %s", kernel,
+                       self->items[0].text, headline);
 }
 
 static json_t *describe(const located_symptom *self) {
@@ -313,6 +371,17 @@ static bool follows_from(const located_symptom *effect, const located_symptom *c
     return other->kind == RACE && cause->local && !effect->argument;
 }
 
+/* Oclgrind gives no address for a misaligned access, so any array of the launch may be meant. */
+static bool is_reported(const located_symptom *self) {
+    if (self->symptom->kind != OUT_OF_BOUNDS || self->local)
+        return false;
+    bool any = false;
+    for (size_t i = 0; i < self->launch->argument_count; i++)
+        any |= self->launch->arguments[i].strays;
+    return self->argument ? self->argument->strays
+                          : any && !strstr(self->symptom->headline, "private");
+}
+
 bool add_about_launch(json_t *items, json_t *item, const capture *launch) {
     (void)json_object_set_new(item, "pid", json_integer(launch->pid));
     (void)json_object_set_new(item, "site", json_integer(launch->site));
@@ -325,7 +394,7 @@ bool diagnose(const symptoms *found, const capture *launch, json_t *items) {
         subjects[i] = locate(launch, &found->list[i]);
     for (size_t i = 0; i < found->count; i++) {
         const located_symptom *self = &subjects[i];
-        bool follows = false;
+        bool follows = is_reported(self);
         for (size_t j = 0; j < found->count; j++)
             follows |= j != i && follows_from(self, &subjects[j]);
         if (follows)

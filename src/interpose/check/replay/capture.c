@@ -14,7 +14,8 @@ static bool holds_text(const capture *self, uint64_t at) {
 
 static bool argument_is_sound(const capture *self, size_t index) {
     const captured_argument *argument = &self->arguments[index];
-    if (argument->name[NAME_BYTES - 1] || argument->written.count > MOST_SPANS)
+    if (argument->name[NAME_BYTES - 1] || argument->type[NAME_BYTES - 1] ||
+        argument->written.count > MOST_SPANS)
         return false;
     if (argument->kind == CAPTURED_ALIAS)
         return argument->alias < index;

@@ -34,8 +34,10 @@ typedef enum captured_kind {
 } captured_kind;
 
 typedef struct captured_argument {
-    char name[NAME_BYTES];
+    char name[NAME_BYTES], type[NAME_BYTES];
     uint32_t kind;
+    uint32_t gives_index;   /* the kernel uses its values as indices */
+    uint32_t strays;        /* the analysis has reported an access to it already */
     uint32_t alias;         /* the earlier argument that has the same memory */
     uint64_t flags;         /* of the memory object */
     uint64_t bytes, at;     /* the contents, and where in the file they are */

@@ -1,4 +1,4 @@
-#include "interpose/spill/recipes.h"
+#include "interpose/opencl/recipes.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -28,6 +28,14 @@ static const char *field_of(const text *recipe, recipe_field field) {
 
 const char *recipe_source(const text *recipe) {
     return field_of(recipe, FIELD_HEADERS) ? field_of(recipe, FIELD_SOURCE) : NULL;
+}
+
+const char *recipe_options(const text *recipe) {
+    return field_of(recipe, FIELD_OPTIONS);
+}
+
+bool recipe_is_main_file(const char *path) {
+    return same_string(basename(path), SOURCE_NAME);
 }
 
 static bool may_have_headers(const text *recipe) {
@@ -226,21 +234,32 @@ static spw_status check_state(const outline *outline) {
     return SPW_OK;
 }
 
-spw_status recipe_describe(const text *recipe, const char *name, spw_context *engine,
-                           kernel_description *result) {
+/* Without an engine, the kernel is only examined with the compiler. */
+static spw_status describe(const text *recipe, const char *name, spw_context *engine,
+                           compiler compiler, kernel_description *result) {
     build_options given = {0};
     text path = {0};
     *result = (kernel_description){0};
     recipe_path(recipe, &path);
     spw_status status = path.failed ? fail_no_memory() : read_options(recipe, &given);
     if (!status)
-        status = engine_describe_source(engine, path.bytes, name, &given.for_front_end, result);
-    const source_kernel *code = result->code;
+        status =
+            engine ? engine_describe_source(engine, path.bytes, name, &given.for_front_end, result)
+                   : source_examine(compiler, path.bytes, name, &given.for_front_end, result);
     if (!status)
-        status = check_headers(recipe, &code->source);
-    if (!status)
-        status = check_state(&code->outline);
+        status = check_headers(recipe, &((const source_kernel *)result->code)->source);
     free_options(&given);
     text_free(&path);
     return status;
+}
+
+spw_status recipe_describe(const text *recipe, const char *name, spw_context *engine,
+                           kernel_description *result) {
+    spw_status status = describe(recipe, name, engine, (compiler){0}, result);
+    return status ? status : check_state(&((const source_kernel *)result->code)->outline);
+}
+
+spw_status recipe_examine(const text *recipe, const char *name, compiler compiler,
+                          kernel_description *result) {
+    return describe(recipe, name, NULL, compiler, result);
 }
