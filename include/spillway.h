@@ -766,7 +766,8 @@ spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_f
 /* ---- Shared regions ------------------------------------------------------------------------- */
 
 /* One allocation, never cut, for data that is linked by ordinary pointers. A kernel gets its root,
- * which is the first thing allocated, and follows a pointer with SPW_AT(root, pointer). */
+ * which is the first thing allocated, and follows a pointer with SPW_AT(root, pointer). If that
+ * pointer lies outside the region, the launch fails late with SPW_ERROR_ARGUMENT. */
 typedef struct spw_region spw_region;
 
 /* Marks pointers in a struct that the host and kernels share. Kernels have their own definition. */

@@ -1,37 +1,21 @@
 /* Shared regions. To the planner, a region is an array that is used whole. An emulated region is no
  * more than that. Under SVM the array's resident buffer is fixed, and holds every byte at all
  * times. */
+#include "ops/region.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/system.h"
-#include "runtime/runtime.h"
 
 enum {
-    /* The header lies before the root, and ends with the root's address. See SPW_AT in
-     * source/source.c. */
-    HEADER_BYTES = ALIGNMENT,
     /* The alignment of double16, the widest type. */
     MOST_ALIGNMENT = 128
 };
 
-struct spw_region {
-    spw_context *context;
-    spw_array *array; /* freeing this array frees the region */
-    spw_sharing sharing;
-    char *memory;
-    uint64_t bytes, used; /* both with the header */
-    spw_access access;    /* while it is acquired */
-};
-
-static bool is_emulated(const spw_region *self) {
-    return self->sharing == SPW_SHARING_EMULATED;
-}
-
-static void free_region(void *region) {
-    spw_region *self = region;
+static void free_region(spw_region *self) {
     device *device = self->context->device;
-    if (self->memory && is_emulated(self)) {
+    if (self->memory && region_is_emulated(self)) {
         pages_free(self->memory, self->bytes);
         self->context->tier.used -= self->bytes;
     } else if (self->memory) {
@@ -72,7 +56,7 @@ static spw_status take_memory(spw_region *self, spw_sharing wanted) {
                     : suits_fine                         ? SPW_SHARING_FINE
                     : offers(device, SPW_SHARING_COARSE) ? SPW_SHARING_COARSE
                                                          : SPW_SHARING_EMULATED;
-    if (!is_emulated(self)) {
+    if (!region_is_emulated(self)) {
         spw_status status = take_svm(self);
         if (wanted || (status != SPW_ERROR_DEVICE_MEMORY && status != SPW_ERROR_NO_DEVICE))
             return status;
@@ -106,9 +90,10 @@ static spw_status fix_resident_buffer(spw_array *array, void *memory) {
 
 /* Takes the region over, failed or not. */
 static spw_status make_array(spw_region *self) {
+    static const region_hooks hooks = {region_check_pointers, region_forget_stray, free_region};
     spw_array *array = NULL;
     spw_status status =
-        is_emulated(self)
+        region_is_emulated(self)
             ? spw_array_wrap(self->context, self->memory, SPW_TYPE_STRUCT, 1, &self->bytes, &array)
             : spw_array_create(self->context, SPW_TYPE_STRUCT, 1, &self->bytes, &array);
     if (status) {
@@ -118,8 +103,8 @@ static spw_status make_array(spw_region *self) {
     self->array = array;
     array->first_byte = HEADER_BYTES;
     array->region = self;
-    array->free_region = free_region;
-    status = is_emulated(self) ? SPW_OK : fix_resident_buffer(array, self->memory);
+    array->region_hooks = &hooks;
+    status = region_is_emulated(self) ? SPW_OK : fix_resident_buffer(array, self->memory);
     if (status)
         array_free(array);
     return status;
@@ -174,7 +159,7 @@ spw_status spw_region_destroy(spw_region *self) {
     if (array->acquired)
         failure_keep(&first, spw_region_release(self));
     /* Discarding an emulated region spares its download. A region under SVM is never downloaded. */
-    if (is_emulated(self))
+    if (region_is_emulated(self))
         failure_keep(&first, spw_array_discard(array));
     failure_keep(&first, chain_run_for(array, SPW_ACCESS_WRITE));
     failure_keep(&first, spw_array_destroy(array));
@@ -191,9 +176,12 @@ static spw_status acquire_svm(spw_region *self, spw_access mode) {
     spw_status status = failure_repeat(&context->broken);
     if (!status && mode != SPW_ACCESS_OVERWRITE)
         status = array_check_contents(array);
+    /* A kernel that only reads may still record a stray pointer in the header, and no kernel may
+     * write memory that is mapped. */
+    bool is_coarse = self->sharing == SPW_SHARING_COARSE;
     if (!status)
-        status = chain_run_for(array, mode);
-    if (!status && self->sharing == SPW_SHARING_COARSE)
+        status = chain_run_for(array, is_coarse ? SPW_ACCESS_WRITE : mode);
+    if (!status && is_coarse)
         status = context->device->hooks->map(context->device, self->memory,
                                              mode == SPW_ACCESS_READ ? self->used : self->bytes,
                                              mode != SPW_ACCESS_READ);
@@ -211,8 +199,8 @@ spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
     if (self->array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the region is acquired already; release it first");
     void *view;
-    spw_status status =
-        is_emulated(self) ? spw_array_acquire(self->array, mode, &view) : acquire_svm(self, mode);
+    spw_status status = region_is_emulated(self) ? spw_array_acquire(self->array, mode, &view)
+                                                 : acquire_svm(self, mode);
     if (status)
         return status;
     char *first = self->memory + HEADER_BYTES;
@@ -220,7 +208,8 @@ spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
     if (mode == SPW_ACCESS_OVERWRITE)
         self->used = HEADER_BYTES;
     if (mode != SPW_ACCESS_READ)
-        memcpy(first - sizeof first, &first, sizeof first);
+        *(region_header *)self->memory = (region_header){.host_root = (uintptr_t)first,
+                                                         .offsets = self->bytes - HEADER_BYTES + 1};
     if (root)
         *root = self->used > HEADER_BYTES ? first : NULL;
     return SPW_OK;
@@ -229,7 +218,7 @@ spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
 spw_status spw_region_release(spw_region *self) {
     if (!self || !self->array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "spw_region_release needs a region that is acquired");
-    if (is_emulated(self)) {
+    if (region_is_emulated(self)) {
         spw_status status = spw_array_release(self->array);
         if (status || self->access == SPW_ACCESS_READ)
             return status;

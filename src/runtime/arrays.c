@@ -73,7 +73,7 @@ void array_free(spw_array *self) {
     layout_finish(&self->layout);
     failure_clear(&self->poison);
     if (self->region)
-        self->free_region(self->region);
+        self->region_hooks->free(self->region);
     free(self);
 }
 

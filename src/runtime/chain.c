@@ -110,6 +110,15 @@ spw_status chain_abandon(spw_context *context, spw_status status) {
     return failure_take(&cause);
 }
 
+static spw_status name_span(const launch *first, const launch *last, spw_status status) {
+    const char *outcome = status == SPW_ERROR_CANCELLED ? "did not finish" : "failed";
+    if (first == last)
+        return fail(status, "launch %" PRIu64 " (%s) %s: %s", first->number, first->name, outcome,
+                    current_message());
+    return fail(status, "launches %" PRIu64 " (%s) to %" PRIu64 " (%s), which ran together, %s: %s",
+                first->number, first->name, last->number, last->name, outcome, current_message());
+}
+
 /* The launches of a pass run interleaved, so the message names them all unless the driver tells
  * which one failed. */
 static spw_status name_launches(const spw_context *context, size_t depth, spw_status status) {
@@ -122,12 +131,44 @@ static spw_status name_launches(const spw_context *context, size_t depth, spw_st
                     "declaration, which %s finds, a 32-bit index that overflowed, or "
                     "work-items past the end that it does not turn away",
                     current_message(), setting_name(SETTING_VERIFY));
-    const char *outcome = status == SPW_ERROR_CANCELLED ? "did not finish" : "failed";
-    if (first == last)
-        return fail(status, "launch %" PRIu64 " (%s) %s: %s", first->number, first->name, outcome,
-                    current_message());
-    return fail(status, "launches %" PRIu64 " (%s) to %" PRIu64 " (%s), which ran together, %s: %s",
-                first->number, first->name, last->number, last->name, outcome, current_message());
+    return name_span(first, last, status);
+}
+
+/* A region does not tell which of the pass's launches met a stray pointer, so the message names
+ * those that use the region. `first` is the first of them. */
+static spw_status check_region(const spw_context *context, size_t first, size_t depth,
+                               const use *use) {
+    spw_array *array = array_of(use->array);
+    array->state.has_run_tiles = false;
+    spw_status status = array->region_hooks->check_pointers(array->region, use->name);
+    if (!status)
+        return SPW_OK;
+    size_t last = depth - 1;
+    while (!launch_use_of(context->chain[last], use->array))
+        last--;
+    return name_span(context->chain[first], context->chain[last], status);
+}
+
+/* Looks for stray pointers before the launches of a pass retire, so that their results are
+ * poisoned. It looks even after a failure, and at every region, or a later launch would get the
+ * blame. */
+static spw_status check_regions(const spw_context *context, size_t depth, spw_status status) {
+    failure first = {0};
+    failure_keep(&first, status);
+    for (size_t k = 0; k < depth; k++) {
+        const launch *launch = context->chain[k];
+        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+            const spw_array *array = array_of(use->array);
+            if (status == SPW_ERROR_DEVICE || !array->region || !array->state.has_run_tiles)
+                continue;
+            status = check_region(context, k, depth, use);
+            /* A fault of the device must reach the caller, who then runs nothing more. */
+            if (status == SPW_ERROR_DEVICE)
+                failure_clear(&first);
+            failure_keep(&first, status);
+        }
+    }
+    return failure_take(&first);
 }
 
 static array_state *array_at(void *user, size_t index) {
@@ -167,7 +208,10 @@ static spw_status run_passes(spw_context *context, size_t due, bool pauses) {
         pass_outcome outcome;
         spw_status status = stream_run_pass(&context->stream, &chain, &client, &outcome);
         if (status)
-            return name_launches(context, outcome.depth, status);
+            status = name_launches(context, outcome.depth, status);
+        status = check_regions(context, min_u64(outcome.depth, context->chain_count), status);
+        if (status)
+            return status;
         if (outcome.moved)
             status = context_end_pass(context, outcome.obstacle);
         due = chain.due;

@@ -107,6 +107,16 @@ MUST_CHECK spw_status delegate_unite(spw_context *context, bool *flag);
 
 /* ---- Arrays: arrays.c, slices.c, copies.c and save.c */
 
+/* What the runtime asks of a shared region. The device must be drained for the first two. */
+typedef struct region_hooks {
+    /* Fails if a kernel has given SPW_AT a pointer outside the region since the last check. Call it
+     * after a pass has run tiles on the region, which `parameter` names in the message. */
+    spw_status (*check_pointers)(spw_region *region, const char *parameter);
+    /* Forgets such a pointer without a failure. */
+    spw_status (*forget_stray)(spw_region *region);
+    void (*free)(spw_region *region);
+} region_hooks;
+
 struct spw_array {
     array_state state; /* first, so that a plan's pointer to its placement leads back here */
     spw_context *context;
@@ -129,8 +139,8 @@ struct spw_array {
     /* Set if the array stands for a shared region. */
     uint64_t first_byte; /* the byte whose address kernels get */
     void *shared_memory; /* what kernels use in place of a buffer, under SVM */
-    void *region;
-    void (*free_region)(void *region);
+    spw_region *region;
+    const region_hooks *region_hooks;
 };
 
 static inline spw_array *array_of(const placement *place) {

@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "runtime/recording.h"
 #include "runtime/team/team.h"
+#include "source/region_macros.h"
 #include "stream/resident_buffers.h"
 #include "verify/verify.h"
 
@@ -104,6 +105,16 @@ static spw_status read_dirty(const pool *pool, const array_state *state, span by
     return status;
 }
 
+/* A sample runs on stale and made-up values, so a stray pointer in it proves nothing, and recording
+ * it would look like a write to a region that is only read. So the copy of a region gets a record
+ * that is taken already. */
+static void fill_stray_record(span bytes, char *to) {
+    const span record = span_overlap(
+        bytes, (span){offsetof(region_header, stray), offsetof(region_header, padding)});
+    if (!span_is_empty(record))
+        memset(to + (record.begin - bytes.begin), 1, span_bytes(record));
+}
+
 static spw_status read_array(void *user, placement *array, span bytes, char *to) {
     const sampler *self = user;
     const launch *launch = &self->call->record->launch;
@@ -113,6 +124,8 @@ static spw_status read_array(void *user, placement *array, span bytes, char *to)
         status = array_state_read(array_state_of(array), bytes, to);
     if (!status && is_current)
         status = read_dirty(&self->context->stream.pool, array_state_of(array), bytes, to);
+    if (!status && array_of(array)->region)
+        fill_stray_record(bytes, to);
     return status;
 }
 
@@ -162,7 +175,17 @@ static void begin_test(spw_context *context) {
     context->report.sampling = true;
 }
 
-static spw_status end_test(spw_context *context, spw_status status, bool faulted) {
+static spw_status end_test(const sampler *self, spw_status status, bool faulted) {
+    spw_context *context = self->context;
+    const launch *launch = &self->call->record->launch;
+    /* Under SVM a sample runs on the region itself, and may have left a stray pointer's record. */
+    for (size_t u = 0; status != SPW_ERROR_DEVICE && u < launch->use_count; u++) {
+        const spw_array *array = array_of(launch->uses[u].array);
+        spw_status forgotten =
+            array->shared_memory ? array->region_hooks->forget_stray(array->region) : SPW_OK;
+        status = forgotten ? forgotten : status;
+        faulted |= forgotten == SPW_ERROR_DEVICE;
+    }
     context->report.sampling = false;
     context_end_work(context);
     if (faulted)
@@ -180,7 +203,7 @@ static spw_status screen(sampler *self, suspicion *result) {
     bool faulted;
     begin_test(self->context);
     status = verify_screen(&site, &call->call, &call->record->launch, result, &faulted);
-    return end_test(self->context, status, faulted);
+    return end_test(self, status, faulted);
 }
 
 static spw_status test_thoroughly(sampler *self, bool is_lenient, const notes *notes) {
@@ -189,7 +212,7 @@ static spw_status test_thoroughly(sampler *self, bool is_lenient, const notes *n
     begin_test(self->context);
     spw_status status =
         verify(&site, &self->call->call, &self->call->record->launch, notes, &faulted);
-    return end_test(self->context, status, faulted);
+    return end_test(self, status, faulted);
 }
 
 static void count_as_passed(const bound_call *call) {

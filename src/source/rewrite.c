@@ -7,6 +7,7 @@
 #include "source/editor.h"
 #include "source/includes.h"
 #include "source/portable.h"
+#include "source/region_macros.h"
 
 /* `spw_tile` is a parameter of the kernel where possible, since a parameter costs nothing to pass.
  * Otherwise it is a __constant__ variable. The prelude comes before all includes, because headers
@@ -108,9 +109,19 @@ static void name_symbols(const signature *kernel, translation *result) {
             result->variables[result->request.variable_count++] = kernel->parameters[i].variable;
 }
 
+/* The store with which SPW_AT records a stray pointer is Spillway's own. If the analysis saw it,
+ * every kernel that follows pointers would seem to write its region. */
+static void omit_stray_record(editor *editor, const token *macro) {
+    editor_drop(editor, macro);
+    text_printf(editor->out, "0");
+}
+
 void rewrite_as_written(const outline *outline, const signature *kernel, translation *result) {
     name_symbols(kernel, result);
     editor editor = begin_source(outline, result);
+    for (const token *at = outline->source->code.first; at->kind; at++)
+        if (token_is(at, RECORDS_STRAYS) && !outline_is_set_aside(outline, at))
+            omit_stray_record(&editor, at);
     editor_finish(&editor);
 }
 
@@ -133,6 +144,8 @@ void rewrite_for_clang(const outline *outline, const signature *kernel, translat
         const token spelling = portable_spelling(at);
         if (!outline_is_needed(outline, at)) {
             editor_drop(&editor, at);
+        } else if (token_is(at, RECORDS_STRAYS)) {
+            omit_stray_record(&editor, at);
         } else if (spelling.length != at->length) {
             editor_drop(&editor, at);
             text_append(editor.out, spelling.text, spelling.length);

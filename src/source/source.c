@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/settings.h"
+#include "source/region_macros.h"
 
 enum {
     LINE_MARK_BYTES = 256
@@ -93,39 +94,6 @@ spw_status source_add_file(source *self, const char *path, const char *given) {
     return status;
 }
 
-/* SPW_AT and SPW_GLOBAL, with which kernels follow the pointers of a shared region.
- *
- * A region's pointers always hold the host's addresses, so they can be copied, compared and stored
- * as they are. The kernel gets the region's root, and the 8 bytes before the root hold its address
- * on the host. The two addresses are equal under SVM, so one program serves every kind of sharing.
- *
- * A const root gives const nodes. A region that is bound as const is not downloaded afterwards, so
- * a store through it must not compile. */
-static const char opencl_region_macros[] =
-    "#define SPW_GLOBAL __global\n"
-    "static inline __global char *spw_follow(__global const void *spw_root, size_t spw_pointer) {\n"
-    "    __global char *spw_start =\n"
-    "        (__global char *)spw_root - ((__global const ulong *)spw_root)[-1];\n"
-    "    return spw_pointer ? spw_start + spw_pointer : (__global char *)0;\n"
-    "}\n"
-    "#define SPW_AT(root, pointer) __builtin_choose_expr("
-    "__builtin_types_compatible_p(__typeof__(1 ? (root) : (__global void *)1), __global void *), "
-    "(__typeof__(*(pointer)) *)spw_follow(root, (size_t)(pointer)), "
-    "(const __typeof__(*(pointer)) *)spw_follow(root, (size_t)(pointer)))\n";
-
-static const char cuda_region_macros[] =
-    "#define SPW_GLOBAL\n"
-    "template <class T> static __device__ __forceinline__\n"
-    "const T *spw_follow(const void *spw_root, const T *spw_pointer) {\n"
-    "    const char *spw_start = (const char *)spw_root - ((const size_t *)spw_root)[-1];\n"
-    "    return spw_pointer ? (const T *)(spw_start + (size_t)spw_pointer) : nullptr;\n"
-    "}\n"
-    "template <class T> static __device__ __forceinline__\n"
-    "T *spw_follow(void *spw_root, T *spw_pointer) {\n"
-    "    return (T *)spw_follow((const void *)spw_root, (const T *)spw_pointer);\n"
-    "}\n"
-    "#define SPW_AT(root, pointer) spw_follow(root, pointer)\n";
-
 /* The defines become a file of #define lines, since OpenCL's option string cannot carry a value
  * with spaces. */
 static spw_status add_defines(source *self, const char *const *defines) {
@@ -147,8 +115,7 @@ static spw_status add_defines(source *self, const char *const *defines) {
            !token_among(at, at->directive ? "SPW_AT SPW_GLOBAL include" : "SPW_AT SPW_GLOBAL"))
         at++;
     if (at->kind)
-        text_printf(&lines, "%s",
-                    self->language == LANGUAGE_CUDA ? cuda_region_macros : opencl_region_macros);
+        text_printf(&lines, "%s", region_macros(self->language));
     if (!status)
         status = text_status(&lines);
     if (!status)

@@ -67,6 +67,8 @@ static spw_status queue_groups(sweep *self, const action *action, device_fence *
     tile_request request = {launch, buffers, action->frame, done, is_brief, self->panel_bytes};
     span groups = {*reached, action->groups.end};
     spw_status status = tiles_queue(&self->stream->pool, &request, groups, reached);
+    for (size_t u = 0; u < launch->use_count; u++)
+        array_state_of(launch->uses[u].array)->has_run_tiles |= *reached > groups.begin;
     uint64_t all = launch_groups(launch) - (pass->frame.wraps ? launch->first_group : 0);
     self->launches_queued += (double)(*reached - groups.begin) / (double)all;
     return status;
