@@ -339,9 +339,10 @@ static spw_status judge_residency(capacity_test *self) {
     spw_status status = fast < result->point_count ? confirm_cliff(self, &has_cliff) : SPW_OK;
     result->resident_bytes = inferred(has_cliff ? result->points[fast - 1].allocated_bytes
                                                 : min_u64(self->bytes, claimed));
+    /* Where all memory is the host's, a cliff comes from the caches or from swapping. */
     if (self->bytes > claimed)
         result->overcommits = measured(true);
-    else if (has_cliff)
+    else if (has_cliff && !result->device->unified_memory)
         result->overcommits = inferred(true);
     else if (result->refused)
         result->overcommits = measured(false);
@@ -403,6 +404,7 @@ static spw_status measure_capacity(probe *probe) {
     /* A device that is full to the brim may have no room for a command. */
     while (!status && (status = judge(&self)) == SPW_ERROR_DEVICE_MEMORY && self.full_count > 1) {
         drop_newest(&self);
+        probe->result.refused = true;
         status = SPW_OK;
     }
     while (self.count)

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 
 import pytest
 
@@ -35,6 +36,27 @@ def probe(layered):
         return report
 
     return run
+
+
+@pytest.fixture
+def printed(layered, probe):
+    """Gives the rows of the printed table by their labels, and the verdict."""
+
+    def run(options="", status=0, **faults):
+        layered.inject(**{"claims": CLAIM, "discrete": True, "kernel_ms": 1, **faults})
+        table, *_, verdict = layered.line(f"probe {options}", status).stdout.split("\n\n")
+        rows = dict(re.split(r"  +", row.strip())[:2] for row in table.splitlines()[1:])
+        return rows, verdict
+
+    return run
+
+
+def lower_bounds(rows):
+    return {label: value for label, value in rows.items() if "at least" in value}
+
+
+def mebibytes(pattern, verdict):
+    return float(re.search(pattern.format(r"([\d.]+) MiB"), verdict)[1]) * MIB
 
 
 def test_a_real_device_keeps_what_is_written(conforming):
@@ -99,6 +121,68 @@ def test_an_early_limit_leaves_overcommitting_unknown(probe):
     report = probe("--limit=4M")
     assert report["allocatable_bytes"] == 4 * MIB
     assert report["basis"]["overcommits"] in {"unknown", "inferred"}
+
+
+def test_the_verdict_on_a_device_that_refuses(printed):
+    rows, verdict = printed(gives=12 * MIB, claims_block=5 * MIB)
+    assert not lower_bounds(rows)
+    assert mebibytes("You can use {} on", verdict) == near(12 * MIB)
+    assert verdict.splitlines()[1:] == [
+        "A single block can have up to 5 MiB, which is the driver's cap.",
+        "The driver does not overcommit: it refused to give more.",
+        "The data stayed intact: every byte that was tested kept what was written.",
+    ]
+
+
+def test_a_block_below_the_cap_is_not_called_the_cap(printed):
+    _, verdict = printed(gives=CLAIM, gives_block=0.6 * CLAIM)
+    assert mebibytes(r"block can have up to {}\.", verdict) == near(0.6 * CLAIM)
+
+
+@pytest.mark.parametrize("limit", [4, 20], ids=["below the claim", "at the claim"])
+def test_the_verdict_at_a_limit_knows_only_lower_bounds(printed, limit):
+    rows, verdict = printed(f"--limit {limit}M", claims_block=8 * MIB)
+    labels = ["total in smaller blocks", "of that, on the device"] + ["largest block"] * (limit < 8)
+    assert lower_bounds(rows) == dict.fromkeys(labels, f"at least {limit} MiB")
+    assert rows["overcommits"] == "?"
+    block = "at least 4 MiB" if limit < 8 else "up to 8 MiB"
+    assert_mentions(verdict, f"use at least {limit} MiB", "at its limit", block, "is unknown")
+    assert "not overcommit" not in verdict
+
+
+def test_the_verdict_on_a_driver_that_gives_more_than_it_claims(printed):
+    rows, verdict = printed(claims_block=CLAIM)
+    assert lower_bounds(rows) == {"total in smaller blocks": "at least 60 MiB"}
+    assert_mentions(verdict, "The driver overcommits", "The excess of at least 40 MiB")
+    assert "slower" not in verdict
+
+
+@pytest.mark.parametrize(
+    ("gives", "finding"), [(2.5, "driver overcommits"), (0.9, "probably overcommits")]
+)
+def test_the_verdict_on_a_cliff(printed, gives, finding):
+    rows, verdict = printed(gives=gives * CLAIM, resident=0.5 * CLAIM, spill_ms=20)
+    assert not lower_bounds(rows)
+    assert_mentions(verdict, finding)
+    assert mebibytes("slower once more than {}", verdict) == near(0.5 * CLAIM)
+    assert mebibytes("The excess of {}", verdict) == pytest.approx((gives - 0.5) * CLAIM, abs=MIB)
+
+
+def test_a_cliff_on_a_cpu_is_no_overcommitting(printed):
+    rows, verdict = printed("--limit 16M", discrete=False, resident=8 * MIB, spill_ms=20)
+    assert rows["overcommits"] == "?"
+    assert_mentions(verdict, "slower", "memory is the host's RAM", "is unknown")
+
+
+def test_the_excess_of_a_cpu_is_host_memory(printed):
+    _, verdict = printed(discrete=False)
+    assert_mentions(verdict, "excess of at least 40 MiB lies in the host's RAM, like the rest")
+
+
+def test_the_verdict_offers_no_corrupt_memory(printed):
+    _, verdict = printed(gives=CLAIM, gives_block=CLAIM / 2, flips_at=0.9 * CLAIM, status=FINDING)
+    assert_mentions(verdict, "not safe to use", "did NOT stay intact: 1 byte changed")
+    assert "can use" not in verdict
 
 
 def test_no_limit_lets_it_starve_the_host(cli):

@@ -88,12 +88,32 @@ static outcome print_json(const spw_probe *probe) {
     return save_json(document, "-");
 }
 
-static void print_figure(const char *label, unit unit, spw_figure figure) {
-    const char *answer = figure.value ? "yes" : "no";
-    phrase value = unit == RATE
-                       ? rate_phrase((double)figure.value)
-                       : phrase_printf("%s", unit == YES_OR_NO ? answer : sized(figure.value).text);
-    (void)printf("  %-27s %12s  %s\n", label, figure.basis ? value.text : "?",
+/* ---- The report. Where the probe stopped first, a size says only that the device gives that much.
+ */
+
+static bool block_is_lower_bound(const spw_probe *probe) {
+    return probe->largest_block_bytes.value == probe->limit_bytes &&
+           probe->limit_bytes < probe->device->max_alloc_bytes;
+}
+
+static bool is_lower_bound(const spw_probe *probe, const struct row *row) {
+    if (row->offset == FIELD(largest_block_bytes))
+        return block_is_lower_bound(probe);
+    bool is_total = row->offset == FIELD(allocatable_bytes) ||
+                    (row->offset == FIELD(resident_bytes) &&
+                     probe->resident_bytes.value == probe->allocatable_bytes.value);
+    return is_total && !probe->refused;
+}
+
+static phrase size_phrase(uint64_t bytes, bool is_lower_bound) {
+    return phrase_printf("%s%s", is_lower_bound ? "at least " : "", sized(bytes).text);
+}
+
+static void print_figure(const char *label, unit unit, spw_figure figure, bool is_lower_bound) {
+    phrase value = unit == RATE    ? rate_phrase((double)figure.value)
+                   : unit == BYTES ? size_phrase(figure.value, is_lower_bound)
+                                   : phrase_printf("%s", figure.value ? "yes" : "no");
+    (void)printf("  %-27s %19s  %s\n", label, figure.basis ? value.text : "?",
                  basis_name(figure.basis));
 }
 
@@ -114,33 +134,97 @@ static void print_chart(const spw_probe *probe) {
     }
 }
 
+static void tell_capacity(const spw_probe *probe) {
+    const spw_device_info *device = probe->device;
+    const uint64_t total = probe->allocatable_bytes.value, fast = probe->resident_bytes.value;
+    const phrase given = size_phrase(total, !probe->refused);
+    if (probe->corrupt_bytes.value)
+        (void)printf("The device hands out %s, but that memory is not safe to use.\n", given.text);
+    else
+        (void)printf("You can use %s on this device, which claims %s.\n", given.text,
+                     sized(device->global_bytes).text);
+    if (!probe->refused)
+        (void)printf("The probe stopped %s, so the device may give more.\n",
+                     total == probe->limit_bytes ? "at its limit" : "early to spare the host");
+    /* Without a cliff, the resident size is the total up to the claimed size. */
+    if (fast != min_u64(total, device->global_bytes))
+        (void)printf("Kernels became several times slower once more than %s was in use.\n",
+                     sized(fast).text);
+    if (device->unified_memory)
+        (void)puts("The device's memory is the host's RAM, which other programs need too.");
+}
+
+static void tell_largest_block(const spw_probe *probe) {
+    const uint64_t largest = probe->largest_block_bytes.value, cap = probe->device->max_alloc_bytes;
+    /* The probe rounds its sizes down to whole pages. */
+    bool is_capped = subtract_or_zero(cap, largest) < 4 * KIB;
+    if (block_is_lower_bound(probe))
+        (void)printf("A single block can have at least %s.\n", sized(largest).text);
+    else
+        (void)printf("A single block can have up to %s%s.\n", sized(largest).text,
+                     is_capped ? ", which is the driver's cap" : "");
+}
+
+static const char *excess_whereabouts(const spw_probe *probe, uint64_t excess) {
+    if (probe->device->unified_memory)
+        return "lies in the host's RAM, like the rest";
+    if (probe->unowned_bytes.value > excess / 2)
+        return "seems to lie in host RAM that is counted to no process";
+    if (probe->process_growth_bytes.value > excess / 2)
+        return "seems to lie in host RAM that is counted to this process";
+    return "lies in a place that the probe could not find";
+}
+
+static void tell_overcommitting(const spw_probe *probe) {
+    const uint64_t total = probe->allocatable_bytes.value;
+    if (!probe->overcommits.basis) {
+        (void)puts("Whether the driver overcommits is unknown, since the probe did not go past the "
+                   "claimed size.");
+        return;
+    }
+    if (!probe->overcommits.value) {
+        (void)puts("The driver does not overcommit: it refused to give more.");
+        return;
+    }
+    (void)puts(total > probe->device->global_bytes
+                   ? "The driver overcommits: it gives more memory than it claims to have."
+                   : "The driver probably overcommits: the slower memory is not the device's own.");
+    const uint64_t own =
+        probe->device->unified_memory ? probe->device->global_bytes : probe->resident_bytes.value;
+    const uint64_t excess = subtract_or_zero(total, own);
+    (void)printf("The excess of %s %s.\n", size_phrase(excess, !probe->refused).text,
+                 excess_whereabouts(probe, excess));
+}
+
+static void tell_integrity(const spw_probe *probe) {
+    if (probe->corrupt_bytes.value)
+        (void)printf("The data did NOT stay intact: %s changed. Do not trust results from this "
+                     "device.\n",
+                     probe->corrupt_bytes.value == 1 ? "1 byte"
+                                                     : sized(probe->corrupt_bytes.value).text);
+    else
+        (void)puts("The data stayed intact: every byte that was tested kept what was written.");
+}
+
 static outcome print_report(const spw_probe *probe) {
     const spw_device_info *device = probe->device;
     (void)printf("%s (%s)\n", device->id, device->name);
-    print_figure("total memory", BYTES, (spw_figure){device->global_bytes, SPW_BASIS_CLAIMED});
+    print_figure("total memory", BYTES, (spw_figure){device->global_bytes, SPW_BASIS_CLAIMED},
+                 false);
     print_figure("cap on one block", BYTES,
-                 (spw_figure){device->max_alloc_bytes, SPW_BASIS_CLAIMED});
+                 (spw_figure){device->max_alloc_bytes, SPW_BASIS_CLAIMED}, false);
     for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++)
-        print_figure(row->label, row->unit, figure_of(probe, row));
+        print_figure(row->label, row->unit, figure_of(probe, row), is_lower_bound(probe, row));
     print_chart(probe);
     (void)putchar('\n');
-    if (!probe->refused)
-        (void)printf("The probe stopped before the device refused, to spare the host or at its "
-                     "limit of %s;\nthe device may give more.\n",
-                     sized(probe->limit_bytes).text);
-    uint64_t excess = probe->allocatable_bytes.value - probe->resident_bytes.value;
-    const char *whereabouts = probe->unowned_bytes.value > excess / 2
-                                  ? "in host RAM that belongs to no process (inferred)"
-                              : probe->process_growth_bytes.value > excess / 2
-                                  ? "in this process's host RAM (inferred)"
-                                  : "in an unknown place: the host's RAM does not show it";
-    if (probe->overcommits.value)
-        (void)printf("The driver overcommits: %s lay %s.\n", sized(excess).text, whereabouts);
-    (void)puts(probe->corrupt_bytes.value
-                   ? "Memory did NOT keep what was written. Do not trust results from this device."
-                   : "Every byte kept what was written.");
+    tell_capacity(probe);
+    tell_largest_block(probe);
+    tell_overcommitting(probe);
+    tell_integrity(probe);
     return flush_standard_output();
 }
+
+/* ---- The command */
 
 typedef struct probe_progress {
     bool announced, on_terminal;
