@@ -688,6 +688,12 @@ typedef struct spw_kernel_plan {
     const char *resident_limit; /* "work-items", "groups", "local memory", "registers" or NULL */
 } spw_kernel_plan;
 
+typedef struct spw_plan_part {
+    const char *name;    /* one word, such as "kernels" */
+    const char *meaning; /* a phrase for people */
+    double seconds;
+} spw_plan_part;
+
 typedef struct spw_plan {
     size_t kernel_count;
     const spw_kernel_plan *const *kernels;
@@ -698,6 +704,9 @@ typedef struct spw_plan {
     double kernel_seconds, bus_seconds, host_seconds;
     bool bus_is_limit;  /* with the host's work of feeding it */
     double cpu_seconds; /* a rough guess at the same work on the host; 0 if it runs there */
+    /* These add up to `seconds`. Each moment counts to the first part that is under way. */
+    size_t part_count;
+    const spw_plan_part *parts;
 } spw_plan;
 
 /* Covers what has run so far, and lives until the context's next call. NULL unless it is dry. */

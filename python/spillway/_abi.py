@@ -430,6 +430,14 @@ class KernelPlan(Structure):
     )
 
 
+class PlanPart(Structure):
+    _fields_ = (
+        ("name", string),
+        ("meaning", string),
+        ("seconds", c_double),
+    )
+
+
 class Plan(Structure):
     _fields_ = (
         ("kernel_count", size_t),
@@ -442,6 +450,8 @@ class Plan(Structure):
         ("host_seconds", c_double),
         ("bus_is_limit", c_bool),
         ("cpu_seconds", c_double),
+        ("part_count", size_t),
+        ("parts", POINTER(PlanPart)),
     )
 
 

@@ -15,6 +15,7 @@ typedef struct dry_run {
     device_list recorded;
     bool knows_programs; /* the device that compiles programs can also load them */
     spw_plan plan;
+    spw_plan_part parts[PART_COUNT + 1]; /* the timeline's, and then planning */
     spw_kernel_plan **kernels;
     size_t kernel_capacity;
 } dry_run;
@@ -230,6 +231,27 @@ static double cpu_seconds(const spw_context *context, const timeline *times) {
     return fmax(work * fmax(times->speeds.copy / host_rate, 1), times->input_seconds);
 }
 
+static void list_parts(dry_run *self, const timeline *times, double planning_seconds) {
+    static const spw_plan_part named[COUNT_OF(self->parts)] = {
+        [PART_KERNELS] = {"kernels", .meaning = "the device runs kernels"},
+        [PART_TRANSFERS] = {"transfers", .meaning = "data crosses the bus while no kernel runs"},
+        [PART_COPYING] = {"copying", .meaning = "the device copies or zeroes its own memory"},
+        [PART_STAGING] = {"staging",
+                          .meaning = "the device waits while the host reads and writes arrays"},
+        [PART_PINNING] = {"pinning",
+                          .meaning = "the device waits while host memory is locked for transfers"},
+        [PART_ALLOCATING] = {"allocating",
+                             .meaning = "the device waits while the driver makes buffers"},
+        [PART_QUEUEING] = {"queueing", .meaning = "the device waits for the host's next command"},
+        [PART_COUNT] = {"planning", .meaning = "the host analyses kernels and plans passes"}};
+    memcpy(self->parts, named, sizeof named);
+    for (int part = 0; part < PART_COUNT; part++)
+        self->parts[part].seconds = times->parts[part];
+    self->parts[PART_COUNT].seconds = planning_seconds;
+    self->plan.parts = self->parts;
+    self->plan.part_count = COUNT_OF(self->parts);
+}
+
 const spw_plan *spw_context_plan(spw_context *context) {
     if (!context || context->dry.destroy != destroy)
         return NULL;
@@ -241,6 +263,7 @@ const spw_plan *spw_context_plan(spw_context *context) {
     plan->basis =
         ((dry_device *)context->device)->has_guessed ? SPW_BASIS_INFERRED : SPW_BASIS_MEASURED;
     plan->seconds = times->now + context->report.planning_seconds;
+    list_parts(dry_run_of(context), times, context->report.planning_seconds);
     plan->kernel_seconds = times->kernel_seconds;
     plan->bus_seconds = times->serial ? times->up_seconds + times->down_seconds
                                       : fmax(times->up_seconds, times->down_seconds);

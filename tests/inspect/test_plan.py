@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,16 @@ from tests.support.package import load_kernel, refusal
 from tests.support.paths import ROOT
 
 COUNTED = ("device", "launches", "passes", "tiles", "bytes_to_device", "bytes_from_device")
+PARTS = [
+    "kernels",
+    "transfers",
+    "copying",
+    "staging",
+    "pinning",
+    "allocating",
+    "queueing",
+    "planning",
+]
 ROW_SUMS = row_sums_of("int")
 AXPY_LINE = "x=grid.npy y=grid.npy a=3 n=x.size"
 PERIODIC = "extent h, wrap, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"
@@ -54,6 +65,16 @@ CARD = {
 
 def plan(command, kernel, line):
     return json.loads(command.plan(kernel, f"{line} --json").stdout)
+
+
+def assert_parts_add_up(planned):
+    parts = planned["seconds_parts"]
+    assert list(parts) == PARTS
+    assert min(parts.values()) >= 0
+    assert sum(parts.values()) == pytest.approx(planned["seconds"], rel=1e-7)
+    assert parts["kernels"] == pytest.approx(planned["kernel_seconds"], rel=1e-6)
+    assert parts["staging"] <= planned["host_seconds"] * (1 + 1e-6)
+    assert parts["transfers"] <= 2 * planned["bus_seconds"] * (1 + 1e-6)
 
 
 def assert_plans_the_run(command, kernel, line, plan_options=""):
@@ -91,6 +112,43 @@ def test_the_bytes_are_the_runs(conforming, kernel, line):
     assert planned["bytes_to_device"] > 0
     assert planned["seconds"] > 0
     assert planned["seconds_basis"] == "measured"
+    assert_parts_add_up(planned)
+
+
+@pytest.mark.parametrize(
+    ("is_recorded", "line"),
+    [
+        (False, "x=zeros:8 -o y=-"),
+        (False, "x=grid.npy --memory 200K --steps 3 -o y=y.npy"),
+        (False, "x=grid.npy --memory 200K --no-sample -o y=y.npy"),
+        (True, "x=grid.npy -o y=y.npy"),
+        (True, "x=zeros:2000000000 --steps 300 -o y=y.npy"),
+        (True, "x=zeros:100000000000 --steps 500 -o y=/dev/null"),
+    ],
+    ids=["tiny", "streamed", "no sample", "card, in core", "card, seconds", "card, minutes"],
+)
+def test_the_printed_parts_add_up_to_the_printed_total(cli, is_recorded, line):
+    cli.save(grid=noise((1999, 128)))
+    line += f" y=@x a=3 n=x.size {cli.record_device(**CARD) if is_recorded else ''}"
+    forecast = cli.plan(AXPY, line).stdout.partition("\nAbout ")[2]
+    total, unit = re.match(r"([\d.]+) (m?s),", forecast).groups()
+    parts = dict(re.findall(rf"^  (\w+) +([\d.]+) {unit} ", forecast, re.MULTILINE))
+    assert sum(map(Decimal, parts.values())) == Decimal(total) > 0
+    assert {"kernels"} <= set(parts) <= set(PARTS)
+    assert_parts_add_up(plan(cli, AXPY, line))
+
+
+def test_each_part_is_the_time_that_no_earlier_part_hides(cli):
+    """A recorded card has nominal speeds, so the parts can be worked out by hand."""
+    nbytes, card = 256 * MIB, cli.record_device(**CARD)
+    with (cli.folder / "x.bin").open("wb") as file:
+        file.truncate(nbytes)
+    line = f"x=x.bin y=@x a=1 n=x.size --steps 400 -o y=y.npy --trust {card}"
+    in_core, streamed = (plan(cli, AXPY, f"{line} {more}") for more in ("", "--memory 64M"))
+    one_way = nbytes / 50e9
+    assert streamed["bus_seconds"] >= one_way
+    assert streamed["seconds_parts"]["transfers"] < one_way
+    assert in_core["seconds_parts"]["transfers"] == pytest.approx(2 * one_way, rel=0.01)
 
 
 def test_bounds_from_an_array_are_really_read(cli):

@@ -128,7 +128,7 @@ static spw_status charge_read(store *base, strided_span bytes, char *to) {
     dry_store *self = (dry_store *)base;
     spw_status status = learn_costs(self);
     double seconds = (double)strided_bytes(bytes) * self->read;
-    timeline_spend(timeline_of(self), seconds);
+    timeline_spend(timeline_of(self), PART_STAGING, seconds);
     if (is_input(self))
         timeline_of(self)->input_seconds += seconds;
     return status;
@@ -139,8 +139,9 @@ static spw_status charge_write(store *base, strided_span bytes, const char *from
     dry_store *self = (dry_store *)base;
     spw_status status = learn_costs(self);
     double fresh = fresh_bytes(self, strided_bytes(bytes));
-    timeline_spend(timeline_of(self), (double)strided_bytes(bytes) * self->write +
-                                          fresh * fmax(self->first_write - self->write, 0));
+    timeline_spend(timeline_of(self), PART_STAGING,
+                   (double)strided_bytes(bytes) * self->write +
+                       fresh * fmax(self->first_write - self->write, 0));
     return status;
 }
 
@@ -149,7 +150,7 @@ static spw_status charge_touch(store *base, workers *threads, span bytes) {
     dry_store *self = (dry_store *)base;
     spw_status status = self->touch > 0 ? SPW_OK : time_touch(self);
     double fresh = fresh_bytes(self, subtract_or_zero(bytes.end, self->touched_bytes));
-    timeline_spend(timeline_of(self), fresh * self->touch);
+    timeline_spend(timeline_of(self), PART_STAGING, fresh * self->touch);
     return status;
 }
 

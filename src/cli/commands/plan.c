@@ -1,5 +1,6 @@
 /* `spillway plan` runs a job in a dry context, and explains what a real run would do. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -51,10 +52,13 @@ static outcome print_json(const job *job) {
     json_t *kernels = json_array();
     for (size_t i = 0; i < plan->kernel_count; i++)
         kernels = with_item(kernels, describe_kernel(plan->kernels[i]));
+    json_t *parts = json_object();
+    for (size_t i = 0; i < plan->part_count; i++)
+        parts = with_member(parts, plan->parts[i].name, json_real(plan->parts[i].seconds));
     json_t *first = json_array_get(kernels, 0);
     // clang-format off
     json_t *document = json_pack(
-        "{si ss so sO sO sI so sI sI sI sf sI sI sI sI so so sf ss sf sf sf sb sb}",
+        "{si ss so sO sO sI so sI sI sI sf sI sI sI sI so so sf ss so sf sf sf sb sb}",
         "schema", SCHEMA_VERSION,
         "device", totals->device->id,
         "device_name", as_json_string(totals->device->name),
@@ -74,6 +78,7 @@ static outcome print_json(const job *job) {
         "pass_ends", report_describe_pass_ends(job),
         "seconds", plan->seconds,
         "seconds_basis", basis_name(plan->basis),
+        "seconds_parts", parts,
         "kernel_seconds", plan->kernel_seconds,
         "bus_seconds", plan->bus_seconds,
         "host_seconds", plan->host_seconds,
@@ -136,6 +141,47 @@ static void print_kernel(const spw_kernel_plan *kernel, const spw_device_info *d
                      "at a time");
 }
 
+/* Rounds a part to whole steps so that all parts add up to `total` steps. Each is rounded down, and
+ * the steps that are then missing go to the parts that lost most. */
+static double rounded_part(const spw_plan *plan, size_t index, double step, double total) {
+    double own, missing = total, rank = 0;
+    const double own_loss = modf(plan->parts[index].seconds / step, &own);
+    for (size_t i = 0; i < plan->part_count; i++) {
+        double whole, loss = modf(plan->parts[i].seconds / step, &whole);
+        missing -= whole;
+        rank += loss > own_loss || (loss == own_loss && i < index);
+    }
+    return own + (rank < missing);
+}
+
+/* The total has three digits, or whole seconds, and the parts have its unit and its decimals. */
+static void print_forecast(const spw_plan *plan) {
+    const bool is_short = plan->seconds < 1;
+    const char *unit = is_short ? "ms" : "s";
+    const double unit_seconds = is_short ? 1e-3 : 1, amount = plan->seconds / unit_seconds;
+    const int decimals = (amount < 100) + (amount < 10) + (amount < 1);
+    const double last_digit = pow(10, -decimals), step = last_digit * unit_seconds;
+    const double total = round(plan->seconds / step);
+    (void)printf("About %.*f %s", decimals, total * last_digit, unit);
+    if (total * step >= 60)
+        (void)printf(", or %s", time_phrase(total * step).text);
+    (void)printf(", without compiling and saving (%s). That is the sum of:\n",
+                 plan->basis == SPW_BASIS_MEASURED ? "from a sample"
+                                                   : "if kernels run at the speed of memory");
+    for (size_t i = 0; i < plan->part_count; i++) {
+        const double steps = rounded_part(plan, i, step, total);
+        if (steps > 0 || i == 0)
+            (void)printf(LABEL "%7.*f %-2s  %s\n", plan->parts[i].name, decimals,
+                         steps * last_digit, unit, plan->parts[i].meaning);
+    }
+    if (plan->bus_is_limit)
+        (void)puts("  The bus, with the host's work of feeding it, is the limit: not the kernels.");
+    if (cpu_is_faster(plan))
+        (void)printf("  The CPU would probably be faster, at about %s; OpenCL kernels run there "
+                     "with --device cpu.\n",
+                     time_phrase(plan->cpu_seconds).text);
+}
+
 static outcome print_explanation(const job *job) {
     const spw_plan *plan = spw_context_plan(job->context);
     const spw_report *totals = spw_context_report(job->context);
@@ -157,18 +203,7 @@ static outcome print_explanation(const job *job) {
                  sized(totals->bytes_from_device).text);
     (void)printf(LABEL "at most %s of a budget of %s\n\n", "device memory",
                  sized(totals->peak_device_bytes).text, sized(totals->budget_bytes).text);
-    (void)printf("About %s, without compiling and saving (%s)\n", time_phrase(plan->seconds).text,
-                 plan->basis == SPW_BASIS_MEASURED ? "from a sample"
-                                                   : "if kernels run at the speed of memory");
-    (void)printf(LABEL "kernels %s, transfers %s, the host's reading and staging %s\n", "busy",
-                 time_phrase(plan->kernel_seconds).text, time_phrase(plan->bus_seconds).text,
-                 time_phrase(plan->host_seconds).text);
-    if (plan->bus_is_limit)
-        (void)puts("  The bus, with the host's work of feeding it, is the limit: not the kernels.");
-    if (cpu_is_faster(plan))
-        (void)printf("  The CPU would probably be faster, at about %s; OpenCL kernels run there "
-                     "with --device cpu.\n",
-                     time_phrase(plan->cpu_seconds).text);
+    print_forecast(plan);
     return flush_standard_output();
 }
 

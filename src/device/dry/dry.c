@@ -216,11 +216,6 @@ static spw_status sample_tile(dry_device *self, const device_tile *tile, double 
 
 /* ---- The hooks, and the timeline to which they charge each command */
 
-void timeline_spend(timeline *self, double seconds) {
-    self->now += seconds;
-    self->host_seconds += seconds;
-}
-
 static double transfer_seconds(timeline *self, const command *command, double start) {
     const bus_rates *bus = &self->speeds.bus;
     bool up = command->kind == COMMAND_UPLOAD;
@@ -256,6 +251,13 @@ static double duration(timeline *self, const command *command, double start,
     return self->speeds.command + kernel_seconds;
 }
 
+static time_part part_of(const command *command) {
+    if (command->kind == COMMAND_LAUNCH)
+        return PART_KERNELS;
+    return command->kind == COMMAND_UPLOAD || command->kind == COMMAND_DOWNLOAD ? PART_TRANSFERS
+                                                                                : PART_COPYING;
+}
+
 static timeline *timeline_of(device *self) {
     return &((dry_device *)self)->timeline;
 }
@@ -263,6 +265,7 @@ static timeline *timeline_of(device *self) {
 static void close_device(device *base) {
     dry_device *self = (dry_device *)base;
     self->real->hooks->close(self->real);
+    timeline_finish(&self->timeline);
     free(self->samples);
     free(self);
 }
@@ -278,8 +281,10 @@ static spw_status allocate(device *self, uint64_t bytes, bool in_host, device_bu
     *made = (dry_buffer){.bytes = bytes, .in_host = in_host};
     *buffer = (device_buffer *)made;
     const dry_speeds *speeds = &timeline_of(self)->speeds;
-    bool is_pinned = in_host && !self->facts.info.unified_memory;
-    timeline_of(self)->now += is_pinned ? (double)bytes / speeds->pin_unused : speeds->allocate;
+    if (in_host && !self->facts.info.unified_memory)
+        timeline_pass(timeline_of(self), PART_PINNING, (double)bytes / speeds->pin_unused);
+    else
+        timeline_pass(timeline_of(self), PART_ALLOCATING, speeds->allocate);
     return SPW_OK;
 }
 
@@ -291,7 +296,8 @@ static spw_status allocate_sparse(device *self, const span *backed, size_t count
     made->backed_count = count;
     memcpy(made->backed, backed, count * sizeof *backed);
     *buffer = (device_buffer *)made;
-    timeline_of(self)->now += (double)count * timeline_of(self)->speeds.allocate;
+    timeline_pass(timeline_of(self), PART_ALLOCATING,
+                  (double)count * timeline_of(self)->speeds.allocate);
     return SPW_OK;
 }
 
@@ -302,7 +308,7 @@ static void release(device *self, device_buffer *buffer) {
 
 static spw_status pin(device *self, void *memory, uint64_t bytes, device_pin **pinned) {
     const dry_speeds *speeds = &timeline_of(self)->speeds;
-    timeline_spend(timeline_of(self),
+    timeline_spend(timeline_of(self), PART_PINNING,
                    (double)bytes /
                        (bytes <= MOST_STAGING_BYTES ? speeds->pin_unused : speeds->pin));
     *pinned = memory;
@@ -333,19 +339,25 @@ static spw_status submit(device *self, const command *command) {
     if (status)
         return status;
     timeline *times = timeline_of(self);
-    double *end = &times->queue_ends[command->queue];
-    double start = fmax(fmax(times->now, *end), command->after ? command->after->end : 0);
-    *end = start + duration(times, command, start, kernel_seconds);
-    times->now = times->serial ? *end : times->now + times->speeds.command;
+    double start = fmax(fmax(times->now, times->queues[command->queue].end),
+                        command->after ? command->after->end : 0);
+    double end = start + duration(times, command, start, kernel_seconds);
+    status = timeline_queue(times, command->queue, (timed_command){start, end, part_of(command)});
+    if (status)
+        return status;
+    if (times->serial)
+        timeline_wait(times, end);
+    else
+        timeline_pass(times, PART_QUEUEING, times->speeds.command);
     if (command->done)
-        command->done->end = *end;
+        command->done->end = end;
     return SPW_OK;
 }
 
 static spw_status wait_for(device *self, device_fence *fence) {
     timeline *times = timeline_of(self);
     for (int queue = 0; queue < QUEUE_COUNT; queue++)
-        times->now = fmax(times->now, fence ? fence->end : times->queue_ends[queue]);
+        timeline_wait(times, fence ? fence->end : times->queues[queue].end);
     return SPW_OK;
 }
 
