@@ -19,13 +19,17 @@ typedef struct entry_header {
     uint64_t key_bytes, value_bytes, value_hash;
 } entry_header;
 
-static bool find_folder(bool create, text *path) {
+void cache_folder(text *path) {
     const char *chosen = system_variable("SPILLWAY_CACHE_DIR");
     const char *caches = system_variable("XDG_CACHE_HOME"), *home = system_variable("HOME");
     if (chosen)
         text_printf(path, "%s", chosen);
     else if (caches || home)
         text_printf(path, "%s%s/spillway", caches ? caches : home, caches ? "" : "/.cache");
+}
+
+static bool find_folder(bool create, text *path) {
+    cache_folder(path);
     return path->length && (!create || directory_create(path->bytes));
 }
 

@@ -5,6 +5,9 @@
 
 #include "base/text.h"
 
+/* Fills the empty `path`, unless no variable leads to a folder. The folder need not exist. */
+void cache_folder(text *path);
+
 /* Fills the empty `value`. */
 bool cache_find(const text *key, text *value);
 void cache_keep(const text *key, const text *value);

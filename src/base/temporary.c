@@ -13,6 +13,7 @@
 
 #include "base/files.h"
 #include "base/machine.h"
+#include "base/system.h"
 
 /* A temporary file is named PREFIX, the boot id, a part of its own, and SUFFIX. */
 #define PREFIX ".spillway-"
@@ -54,7 +55,9 @@ static void remove_folder(int parent, const char *name) {
         return;
     }
     for (const struct dirent *entry; (entry = readdir(listing));)
-        (void)unlinkat(descriptor, entry->d_name, 0);
+        if (!same_string(entry->d_name, ".") && !same_string(entry->d_name, "..") &&
+            unlinkat(descriptor, entry->d_name, 0) != 0)
+            remove_folder(descriptor, entry->d_name);
     (void)closedir(listing);
     (void)unlinkat(parent, name, AT_REMOVEDIR);
 }
@@ -186,4 +189,12 @@ void temporary_folder_remove(int lock, const char *folder) {
     remove_folder(AT_FDCWD, folder);
     (void)unlink(name);
     (void)close(lock);
+}
+
+const char *temporary_scratch_folder(void) {
+    const char *chosen = system_variable("SPILLWAY_SCRATCH_DIR");
+    if (!chosen)
+        chosen = system_variable("TMPDIR");
+    /* /tmp is often held in memory, and a scratch file is needed when memory has run out. */
+    return chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
 }

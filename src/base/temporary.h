@@ -18,8 +18,11 @@ bool temporary_give_name(int descriptor, const char *folder, char name[PATH_MAX]
  * the lock, or -1, and then `name` is "". */
 int temporary_link(const char *path, const char *folder, char name[PATH_MAX]);
 
-/* Makes a private folder for plain files. Returns the descriptor that holds the lock, or -1. */
+/* Makes a private folder. Returns the descriptor that holds the lock, or -1. */
 int temporary_folder_create(const char *parent, char folder[PATH_MAX]);
 void temporary_folder_remove(int lock, const char *folder);
+
+/* Where arrays go that do not fit in host memory. */
+const char *temporary_scratch_folder(void);
 
 #endif

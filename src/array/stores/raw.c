@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "array/stores/stores.h"
-#include "base/system.h"
 #include "base/temporary.h"
 #include "base/types.h"
 
@@ -88,19 +87,11 @@ static spw_status map(store *base, char **memory) {
     return SPW_OK;
 }
 
-static const char *scratch_directory(void) {
-    const char *chosen = system_variable("SPILLWAY_SCRATCH_DIR");
-    if (!chosen)
-        chosen = system_variable("TMPDIR");
-    /* /tmp is often held in memory, and a scratch file is needed when memory has run out. */
-    return chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
 /* The file has no name, so that it vanishes however the process ends. */
 spw_status scratch_store_create(uint64_t bytes, store **created) {
     static const store_hooks hooks = {read_spans, write_spans, .close = close_file, .map = map,
                                       .unmap = unmap};
-    const char *directory = scratch_directory();
+    const char *directory = temporary_scratch_folder();
     char label[512], name[PATH_MAX];
     (void)snprintf(label, sizeof label,
                    "a scratch file in %s (SPILLWAY_SCRATCH_DIR chooses the folder)", directory);
