@@ -7,6 +7,7 @@
 #include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,6 +19,8 @@
 enum {
     CHILD_DESCRIPTORS = ANSWER_DESCRIPTOR + 1,
     MOST_POLL_MILLISECONDS = 10,
+    MOST_READS = 256,
+    LOG_BYTES = 1 << 16,
     /* A process that hangs inside a kernel module outlives even SIGKILL. */
     SECONDS_TO_DIE = 2
 };
@@ -47,52 +50,84 @@ static int spawn(const char *const *words, const int given[CHILD_DESCRIPTORS], p
     return error;
 }
 
-static void take_answers(int pipe_end, text *answers) {
+/* The reading end of a pipe from the child. */
+typedef struct child_pipe {
+    int end;
+    text *taken;
+    size_t kept_bytes; /* at least this many of the last bytes are kept */
+} child_pipe;
+
+/* The reads are counted, so that a child that prints without end still runs out of time. */
+static void drain(const child_pipe *self) {
     char bytes[4096];
-    struct pollfd waiting = {pipe_end, POLLIN, 0};
-    ssize_t length;
-    while (pipe_end >= 0 && poll(&waiting, 1, 0) > 0 &&
-           (length = read(pipe_end, bytes, sizeof bytes)) > 0)
-        text_append(answers, bytes, (size_t)length);
+    text *taken = self->taken;
+    struct pollfd waiting = {self->end, POLLIN, 0};
+    for (int reads = 0; reads < MOST_READS && poll(&waiting, 1, 0) > 0; reads++) {
+        ssize_t length = read(self->end, bytes, sizeof bytes);
+        if (length <= 0)
+            return;
+        text_append(taken, bytes, (size_t)length);
+        if (taken->length / 2 > self->kept_bytes) {
+            memmove(taken->bytes, taken->bytes + taken->length - self->kept_bytes,
+                    self->kept_bytes + 1);
+            taken->length = self->kept_bytes;
+        }
+    }
 }
 
-/* The pipe may stay open after the child has ended, if a driver started a program that inherited
- * it. A caller that ignores SIGCHLD gets no status, which leaves `status` as it was. */
-static bool wait_for(pid_t child, int pipe_end, double seconds, text *answers, int *status) {
+/* A pipe may stay open after the child has ended, if a driver started a program that inherited it.
+ * A caller that ignores SIGCHLD gets no status, which leaves the last fields of `end` at 0. */
+static bool wait_for(pid_t child, const child_pipe *pipes, size_t pipe_count, double seconds,
+                     child_end *end) {
     double deadline = system_seconds() + seconds;
     for (int pause = 1;; pause += pause < MOST_POLL_MILLISECONDS) {
-        bool ended = waitpid(child, status, WNOHANG) != 0;
-        take_answers(pipe_end, answers);
+        int status = 0;
+        struct rusage used = {0};
+        bool ended = wait4(child, &status, WNOHANG, &used) != 0;
+        for (size_t i = 0; i < pipe_count; i++)
+            drain(&pipes[i]);
+        if (ended) {
+            end->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+            end->code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+            end->processor_seconds = (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+                                     1e-6 * (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec);
+        }
         if (ended || system_seconds() > deadline)
             return ended;
         (void)poll(NULL, 0, pause);
     }
 }
 
-/* Waits for the child, and kills it after `seconds`. Without a pipe, `pipe_end` is -1. */
-static child_end see_out(pid_t child, int pipe_end, double seconds, text *answers) {
-    int status = 0;
-    bool timed_out = !wait_for(child, pipe_end, seconds, answers, &status);
-    if (timed_out && kill(child, SIGKILL) == 0)
-        (void)wait_for(child, pipe_end, SECONDS_TO_DIE, answers, &status);
-    return (child_end){timed_out, WIFSIGNALED(status) ? WTERMSIG(status) : 0,
-                       WIFEXITED(status) ? WEXITSTATUS(status) : 0};
+/* Waits for the child, and kills it after `seconds`. */
+static child_end see_out(pid_t child, const child_pipe *pipes, size_t pipe_count, double seconds) {
+    child_end end = {0};
+    bool has_ended = wait_for(child, pipes, pipe_count, seconds, &end);
+    if (!has_ended && kill(child, SIGKILL) == 0)
+        (void)wait_for(child, pipes, pipe_count, SECONDS_TO_DIE, &end);
+    end.timed_out = !has_ended;
+    return end;
 }
 
-spw_status child_run(const char *const *words, double seconds, text *answers, child_end *end) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return fail(SPW_ERROR_FILE, "cannot make a pipe: %s", strerror(errno));
+/* The log goes through a pipe, because a limit on the size of files would cut it short. */
+spw_status child_run(const char *const *words, double seconds, text *answers, text *log,
+                     child_end *end) {
+    int answering[2] = {-1, -1}, printing[2] = {-1, -1};
     pid_t child = 0;
-    int error = spawn(words, (int[]){-1, -1, -1, ends[1]}, &child);
-    (void)close(ends[1]);
+    int error = pipe2(answering, O_CLOEXEC) != 0 || pipe2(printing, O_CLOEXEC) != 0
+                    ? errno
+                    : spawn(words, (int[]){-1, printing[1], printing[1], answering[1]}, &child);
+    const child_pipe pipes[] = {{answering[0], answers, SIZE_MAX}, {printing[0], log, LOG_BYTES}};
     if (!error)
-        *end = see_out(child, ends[0], seconds, answers);
-    (void)close(ends[0]);
+        *end = see_out(child, pipes, COUNT_OF(pipes), seconds);
+    const int ends[] = {answering[0], answering[1], printing[0], printing[1]};
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        if (ends[i] >= 0)
+            (void)close(ends[i]);
+    bool ran_short = error == EAGAIN || error == ENOMEM || error == EMFILE || error == ENFILE;
     if (error)
-        return fail(SPW_ERROR_FILE, "cannot start %s: %s; build or install Spillway again",
-                    words[0], strerror(error));
-    return text_status(answers);
+        return fail(SPW_ERROR_FILE, "cannot start %s: %s%s", words[0], strerror(error),
+                    ran_short ? "" : "; build or install Spillway again");
+    return log->failed ? fail_no_memory() : text_status(answers);
 }
 
 static spw_status read_back(const file *written, text *contents) {
@@ -124,7 +159,7 @@ spw_status child_filter(const char *const *words, double seconds, const char *in
     if (error)
         status = fail(SPW_ERROR_FILE, "cannot start %s: %s", words[0], strerror(error));
     if (!status) {
-        *end = see_out(child, -1, seconds, NULL);
+        *end = see_out(child, NULL, 0, seconds);
         status = read_back(&streams[STDOUT_FILENO], output);
     }
     if (!status)

@@ -15,11 +15,13 @@ typedef struct child_end {
     bool timed_out;
     int signal; /* that ended the child, or 0 */
     int code;   /* with which the child exited; always 0 in a process that ignores SIGCHLD */
+    double processor_seconds;
 } child_end;
 
 /* Runs the program `words[0]`, which is killed after `seconds`, and appends what the program writes
- * to ANSWER_DESCRIPTOR. What the program prints is dropped. `words` ends with NULL. */
-MUST_CHECK spw_status child_run(const char *const *words, double seconds, text *answers,
+ * to ANSWER_DESCRIPTOR. What the program prints goes to `log`, which keeps only the end of a
+ * very long output. `words` ends with NULL. */
+MUST_CHECK spw_status child_run(const char *const *words, double seconds, text *answers, text *log,
                                 child_end *end);
 
 /* Runs a program likewise, with `input` as its standard input. What the program writes to its

@@ -30,8 +30,9 @@ static bool on_finding(void *user, const spw_finding *finding) {
     self->problem_count += finding->fix != NULL;
     if (self->as_json) {
         json_t **list = finding->fix ? &self->problems : &self->facts;
-        *list = with_item(*list, json_pack("{ss so ss*}", "topic", finding->topic, "message",
-                                           as_json_string(finding->message), "fix", finding->fix));
+        *list = with_item(*list, json_pack("{ss so so*}", "topic", finding->topic, "message",
+                                           as_json_string(finding->message), "fix",
+                                           finding->fix ? as_json_string(finding->fix) : NULL));
         return true;
     }
     (void)printf("%-8s %-9s %s\n", finding->fix ? "PROBLEM" : "ok", finding->topic,

@@ -42,10 +42,12 @@ static void send_line(char letter, const char *const *fields) {
     text_free(&line);
 }
 
-/* The fix is NULL if the finding is no problem. */
-#define report(fix, ...)                                                                           \
+#define send_finding(letter, fix, driver, ...)                                                     \
     (set_message(__VA_ARGS__),                                                                     \
-     send_line(LINE_FINDING, (const char *const[]){current_message(), fix, NULL}))
+     send_line(letter, (const char *const[]){current_message(), fix, driver, NULL}))
+/* The fix is NULL if the finding is no problem. */
+#define report(fix, ...) send_finding(LINE_FINDING, fix, NULL, __VA_ARGS__)
+#define report_failure(fix, ...) send_finding(LINE_FAILURE, fix, NULL, __VA_ARGS__)
 
 /* The dynamic linker reports a library for another processor as missing, so only the library's
  * header tells the two cases apart. */
@@ -70,8 +72,9 @@ static bool loads(const char *library) {
         report("install the package that is built for this machine, and remove the other",
                "%s is built for another architecture", library);
     else if (blames_it && lacks_file)
-        report("install its package again, give its full path, or remove the entry",
-               "%s is missing", library);
+        send_finding(LINE_MISSING,
+                     "install its package again, give its full path, or remove the entry", NULL,
+                     "%s is missing", library);
     else if (lacks_file || has_wrong_class || strstr(cause, "undefined symbol") ||
              strstr(cause, "not found"))
         report("install what it needs, or add its folder to LD_LIBRARY_PATH; `ldd` lists it all",
@@ -81,16 +84,37 @@ static bool loads(const char *library) {
     return false;
 }
 
+/* The fix if a variable may have left a driver empty, or NULL. `driver` is a library or a platform.
+ */
+static const char *fix_for_hidden_devices(const char *driver) {
+    static const struct {
+        const char *driver, *variable, *fix;
+    } filters[] = {
+#define FILTER(driver, variable)                                                                   \
+    {driver, variable, "correct or unset " variable ", which may hide every device"}
+        FILTER("Portable Computing Language", "POCL_DEVICES"),
+        FILTER("nvidia", "CUDA_VISIBLE_DEVICES"),
+        FILTER("amd", "ROCR_VISIBLE_DEVICES"),
+        FILTER("amd", "GPU_DEVICE_ORDINAL"),
+#undef FILTER
+    };
+    for (size_t i = 0; i < COUNT_OF(filters); i++)
+        if (strcasestr(basename(driver), filters[i].driver) && secure_getenv(filters[i].variable))
+            return filters[i].fix;
+    return NULL;
+}
+
 static void examine_driver(const char *library) {
     unsigned platforms = 0;
+    const char *unhide = fix_for_hidden_devices(library);
     if (!loads(library))
         return;
     if (opencl_survey_driver(library, &platforms))
         report("name the vendor's driver library there, or remove the entry",
                "%s is no OpenCL driver: %s", library, current_message());
     else if (platforms == 0)
-        report("load the kernel module of its hardware, or remove the entry if there is none",
-               "%s loads, but offers no platform", library);
+        send_finding(LINE_EMPTY, unhide ? unhide : "load the kernel module of its hardware",
+                     library, "%s loads, but offers no platform", library);
     else
         report(NULL, "%s loads", library);
 }
@@ -103,28 +127,46 @@ static void examine_layer(const char *library) {
 static void list_devices(const backend *lister) {
     device_list list = {0};
     if (lister->list(&list))
-        report("free some memory", "cannot list the devices: %s", current_message());
+        report_failure("free some memory", "cannot list the devices: %s", current_message());
     for (const device_facts *each = list.items; each < list.items + list.count; each++) {
         char vendor[16];
         (void)snprintf(vendor, sizeof vendor, "%" PRIu32, each->vendor);
         send_line(LINE_DEVICE,
-                  (const char *const[]){each->info.id, each->info.name,
+                  (const char *const[]){each->info.id, each->info.name, each->info.platform,
                                         each->info.type == SPW_DEVICE_GPU ? vendor : NULL, NULL});
     }
     device_list_free(&list);
 }
 
 static void report_platform(const char *name, unsigned devices) {
+    const char *unhide = fix_for_hidden_devices(name);
     if (devices)
         report(NULL, "the platform %s has %u device%s", name, devices, devices > 1 ? "s" : "");
     else if (same_string(name, "rusticl"))
-        report("set RUSTICL_ENABLE to your GPU's Mesa driver (radeonsi, iris, nouveau, ...), or "
-               "to llvmpipe for the CPU",
-               "the platform rusticl has no devices, since none is enabled");
+        send_finding(
+            LINE_EMPTY,
+            "set RUSTICL_ENABLE to your GPU's Mesa driver (radeonsi, iris, nouveau, ...), or "
+            "to llvmpipe for the CPU",
+            NULL, "the platform rusticl has no devices, since none is enabled");
+    else if (same_string(name, "Portable Computing Language"))
+        send_finding(LINE_EMPTY,
+                     unhide ? unhide
+                            : "run `POCL_DEBUG=err spillway devices`, which makes PoCL say why",
+                     name, "the platform %s has no devices", name);
     else
-        report("check that it supports your hardware and that the kernel module is loaded; if it "
-               "is not needed, remove its .icd file",
-               "the platform %s has no devices", name);
+        send_finding(
+            LINE_EMPTY,
+            unhide ? unhide
+                   : "check that it supports your hardware and that the kernel module is loaded",
+            name, "the platform %s has no devices", name);
+}
+
+static int send_library(struct dl_phdr_info *library, size_t size, void *unused) {
+    (void)size;
+    (void)unused;
+    if (library->dlpi_name[0])
+        send_line(LINE_LIBRARY, (const char *const[]){library->dlpi_name, NULL});
+    return 0;
 }
 
 /* Puts the layer probe in front of the user's own layers, which still load. */
@@ -162,13 +204,17 @@ static void examine_opencl(const char *unused) {
                "there is no OpenCL loader: %s", current_message());
         return;
     }
+    send_line(LINE_LOADER, (const char *const[]){path, name, NULL});
     report(NULL, "the loader is %s%s%s", path, name[0] ? ", " : "", name);
     /* A loader without platforms need not look at layers. */
     if (opencl_survey_platforms(report_platform) == 0)
-        report("install the GPU vendor's OpenCL driver, or PoCL (pocl-opencl-icd) for the CPU",
-               "the loader finds no platform");
+        send_finding(
+            LINE_NO_PLATFORM,
+            "install the GPU vendor's OpenCL driver, or PoCL (pocl-opencl-icd) for the CPU", NULL,
+            "the loader finds no platform");
     else if (has_probe)
         report_layers(wants_layers);
+    (void)dl_iterate_phdr(send_library, NULL);
     list_devices(&opencl_backend);
 }
 
@@ -223,6 +269,11 @@ static void examine_analysis(device *device) {
     text_free(&compiler_name);
 }
 
+static void report_success(void) {
+    send_line(LINE_WORKS, (const char *const[]){NULL});
+    report(NULL, "a small kernel builds, runs and is right");
+}
+
 /* The process ends next, so nothing is freed. */
 static void examine_device(const char *id) {
     static uint64_t host[TRIAL_BYTES / sizeof(uint64_t)];
@@ -232,23 +283,27 @@ static void examine_device(const char *id) {
     test_block trial = {.bytes = sizeof host};
     if (device_choice_check(id, &owner) || !owner ||
         device_choose(id, owner->language, (device_tracer){0}, &(notes){0}, &device))
-        report("mend what is reported above, and end programs that hold the device's memory",
-               "it cannot be opened: %s", current_message());
+        report_failure(
+            "mend what is reported above, and end programs that hold the device's memory",
+            "it cannot be opened: %s", current_message());
     else if (memory_test_init(&kernel, device))
-        report("install the driver's compiler again, and see that its cache folder can be written",
-               "it cannot build a small kernel: %s", current_message());
+        report_failure("mend what the compiler's message names; if it names a file of the driver's "
+                       "own, install the driver again",
+                       "it cannot build a small kernel: %s", current_message());
     else if (device->hooks->allocate(device, trial.bytes, false, &trial.buffer) ||
              memory_test_write(&kernel, &trial, false) ||
              device->hooks->submit(device, &(command){COMMAND_DOWNLOAD, .from = {trial.buffer, 0},
                                                       .host = host, .bytes = trial.bytes}) ||
              device->hooks->wait(device, NULL))
-        report("end programs that hold the device's memory; else update the driver, or reboot",
-               "it cannot run a small kernel: %s", current_message());
+        report_failure("end programs that hold the device's memory; if there are none, `dmesg` may "
+                       "tell of a fault of the device",
+                       "it cannot run a small kernel: %s", current_message());
     else if (memory_test_check_host(host, trial.bytes, 0))
-        report("do not trust this device: update its driver, and test it with `spillway probe`",
+        report("do not trust this device: test its memory with `spillway probe`, and if that is "
+               "sound, try another release of its driver",
                "a small kernel gives wrong results");
     else
-        report(NULL, "a small kernel builds, runs and is right");
+        report_success();
     if (device)
         examine_analysis(device);
 }
@@ -264,12 +319,17 @@ int main(int count, char **words) {
         void (*examine)(const char *subject);
     } tasks[] = {{"driver", examine_driver}, {"layer", examine_layer},   {"opencl", examine_opencl},
                  {"cuda", examine_cuda},     {"device", examine_device}, {"warm-up", warm_up}};
-    for (size_t i = 0; count == 3 && i < COUNT_OF(tasks); i++) {
+    for (size_t i = 0; count >= 3 && i < COUNT_OF(tasks); i++) {
         if (!same_string(words[1], tasks[i].name))
             continue;
         /* The examiner dies with the doctor, and leaves no core file. */
         (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
         (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        /* What a driver prints must reach the doctor even if the driver then crashes. */
+        (void)setvbuf(stdout, NULL, _IONBF, 0);
+        for (char **setting = words + 3; *setting; setting++)
+            if (putenv(*setting) != 0)
+                return EXIT_FAILURE;
         tasks[i].examine(words[2]);
         send_line(LINE_END, (const char *const[]){NULL});
         /* The exit handlers are the drivers', and have no bearing on the answers. */
