@@ -2,105 +2,16 @@
 
 import ctypes
 import json
-import os
 import re
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from spillway import _abi, _library
 from tests.support.command import FINDING, HANG_SECONDS, WRONG_COMMAND, Command, assert_mentions
-from tests.support.cuda_double import double_environment, nvrtc_double
+from tests.support.doctor import AMD, ASPEED, NVIDIA, lose_privileges, need_refusal
 from tests.support.paths import ROOT
 from tests.support.shell import need
-
-VENDORS = Path("/etc/OpenCL/vendors")
-NVIDIA, AMD, ASPEED = 0x10DE, 0x1002, 0x1A03
-DRIVER = """\
-#include <signal.h>
-#include <unistd.h>
-int helper(void);
-static int platforms(unsigned capacity, void *list, unsigned *count) { BODY; return -1001; }
-void *clGetExtensionFunctionAddress(const char *name) { return platforms; }
-"""
-
-
-class Machine:
-    """No drivers and no hardware, until the test adds some."""
-
-    def __init__(self, command):
-        self.command, self.environment = command, command.environment
-        self.vendors, self.root = command.folder / "vendors", command.folder / "root"
-        self.vendors.mkdir()
-        for name in ("OCL_ICD_FILENAMES", "RUSTICL_ENABLE", "CUDA_VISIBLE_DEVICES"):
-            self.environment.pop(name, None)
-        self.environment.update(
-            OCL_ICD_VENDORS=str(self.vendors), SPILLWAY_SYSTEM_ROOT=str(self.root)
-        )
-
-    def compile(self, name, source, *flags):
-        need("cc")
-        path = self.command.folder / name
-        words = ["cc", "-w", "-shared", "-fPIC", "-o", path, "-x", "c", "-", "-x", "none", *flags]
-        subprocess.run(words, input=source, text=True, check=True, env=self.environment)
-        return path
-
-    def driver(self, body="", *flags):
-        path = self.compile("libbroken.so", DRIVER.replace("BODY", body), *flags)
-        self.register(path)
-        return path
-
-    def register(self, library, end="\n"):
-        (self.vendors / "broken.icd").write_text(f"{library}{end}")
-
-    def install(self, word):
-        found = list(VENDORS.glob(f"*{word}*.icd"))
-        if not found:
-            pytest.skip(f"no {word} driver")
-        shutil.copy(found[0], self.vendors)
-
-    def cuda(self, nvrtc=12990, **settings):
-        """The doubles of NVRTC and of a driver, which has no cards unless the test says so."""
-        self.environment.update(double_environment(**{"cards": 0, **settings}))
-        self.environment["SPILLWAY_NVRTC_LIBRARY"] = str(nvrtc_double(nvrtc))
-
-    def card(self, vendor, module=None):
-        card = self.root / "sys/bus/pci/devices/0000:01:00.0"
-        card.mkdir(parents=True)
-        (card / "class").write_text("0x030000\n")
-        (card / "vendor").write_text(f"{vendor:#x}\n")
-        if module:
-            (self.root / module).mkdir()
-            (card / "driver").symlink_to(self.root / module)
-
-    def examine(self, *options, status=FINDING, **popen):
-        outcome = self.command.call(["doctor", "--json", *options], status, **popen)
-        report = json.loads(outcome.stdout)
-        for problem in report["problems"]:
-            assert len(problem["message"].splitlines()) == len(problem["fix"].splitlines()) == 1
-        return report
-
-    def finds(self, topic, *words, options=(), **popen):
-        problems = self.examine(*options, **popen)["problems"]
-        (found,) = (problem for problem in problems if problem["topic"] == topic)
-        assert_mentions(f"{found['message']} {found['fix']}", *words)
-
-
-@pytest.fixture
-def machine(tmp_path, sources):
-    made = Machine(Command(tmp_path, None, sources))
-    made.environment["SPILLWAY_CUDA_LIBRARY"] = "absent.so"
-    return made
-
-
-@pytest.fixture
-def healthy(layered):
-    made = Machine(layered)
-    made.install("pocl")
-    made.cuda()
-    return made
 
 
 @pytest.fixture(scope="session")
@@ -245,15 +156,10 @@ def test_a_device_that_hangs_in_its_kernel(healthy):
 
 
 def test_a_device_node_without_permission(machine):
-    def lose_privileges():
-        drop_from_bounding_set, override_permissions = 24, 1
-        ctypes.CDLL(None).prctl(drop_from_bounding_set, override_permissions, 0, 0, 0)
-
     node = machine.root / "dev/dri/renderD128"
     node.parent.mkdir(parents=True)
     node.touch(0o400)
-    if subprocess.call(["test", "-w", node], preexec_fn=lose_privileges) == 0:
-        pytest.skip(f"user {os.getuid()} cannot be kept from a file")
+    need_refusal(node)
     machine.finds("hardware", "renderD128", "usermod", preexec_fn=lose_privileges)
 
 
