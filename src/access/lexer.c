@@ -137,12 +137,16 @@ void token_list_free(token_list *tokens) {
     *tokens = (token_list){0};
 }
 
+/* Every token of a source is looked up many times, so only words with its first letter are read. */
 bool token_among(const token *self, const char *words) {
-    for (size_t length; *words; words += length + (words[length] == ' ')) {
-        length = strcspn(words, " ");
-        bool is_prefix = length > 1 && words[length - 1] == '*';
+    for (const char *at = words; self->length && self->text[0] && (at = strchr(at, self->text[0]));
+         at++) {
+        if (at > words && at[-1] != ' ')
+            continue;
+        size_t length = strcspn(at, " ");
+        bool is_prefix = length > 1 && at[length - 1] == '*';
         if ((is_prefix ? self->length >= length - 1 : self->length == length) &&
-            memcmp(self->text, words, length - is_prefix) == 0)
+            memcmp(self->text, at, length - is_prefix) == 0)
             return true;
     }
     return false;

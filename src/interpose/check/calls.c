@@ -1,6 +1,7 @@
 /* What happens around every OpenCL call: its handles are checked, and a failure that no other check
  * has explained is reported. Each function's declaration is parsed once, so that one piece of code
  * can check and describe any call. */
+#include <ctype.h>
 #include <stdio.h>
 
 #include "interpose/check/host_access.h"
@@ -84,7 +85,7 @@ static void study_parameter(api_parameter *self, const char *start, const char *
     const char *name_end = start + strcspn(start, ",)[");
     name_end = name_end < end ? name_end : end;
     const char *name = name_end;
-    while (name > start && is_name_character(name[-1]))
+    while (name > start && (isalnum((unsigned char)name[-1]) || name[-1] == '_'))
         name--;
     char type[64];
     (void)snprintf(type, sizeof type, "%.*s", (int)(name - start), start);

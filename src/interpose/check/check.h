@@ -7,7 +7,6 @@
 #ifndef SPW_INTERPOSE_CHECK_CHECK_H
 #define SPW_INTERPOSE_CHECK_CHECK_H
 
-#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/opencl_errors.h"
@@ -72,10 +71,6 @@ void blame(finding_record *cause);
 
 static inline const char *code_name(cl_int code) {
     return opencl_error_name(code, "a vendor's own error");
-}
-
-static inline bool is_name_character(char c) {
-    return isalnum((unsigned char)c) || c == '_';
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* The policy's hooks, the tallies that reveal leaks, and the check of a handle. */
 #include "interpose/check/host_access.h"
+#include "interpose/check/order.h"
 
 enum {
     /* A chain of steps uses its last few results. An older object in use is kept on purpose. */
@@ -72,6 +73,7 @@ static bool added(object *self) {
         context_added(self);
     } else if (self->kind == QUEUE) {
         state->device = device_of(self->queue.device);
+        order_add_queue(self);
     } else if (is_memory(self)) {
         memory_added(self);
     } else if (self->kind == EVENT) {
@@ -102,6 +104,8 @@ static void released(object *self) {
         state->tally->pooled -= state->is_pooled;
         state->tally = NULL;
     }
+    if (self->kind == QUEUE)
+        order_release_queue(self);
     forget(self);
     pending_note_release(self);
 }

@@ -79,7 +79,7 @@ typedef struct checked_object {
         finding_record *build_failure;
         checked_kernel kernel;
         struct checked_queue {
-            uint64_t id;      /* from 1, once it has had a command */
+            uint64_t id;      /* from 1 */
             uint64_t barrier; /* the command that all later ones wait for, or 0 */
         } queue;
         uint64_t command; /* of an event, or 0 */

@@ -17,7 +17,8 @@ typedef struct ordered_command {
 
 static ordered_command commands[ORDER_WINDOW];
 static uint64_t newest, queue_count;
-static bool has_choices;
+static size_t live_queues;
+static bool has_unordered_queue;
 /* These belong to the newest command. */
 static command_set open_commands, gated;
 
@@ -74,7 +75,17 @@ bool order_is_idle(void) {
 }
 
 bool order_has_choices(void) {
-    return has_choices;
+    return live_queues > 1 || has_unordered_queue;
+}
+
+void order_add_queue(const object *queue) {
+    checked(queue)->queue.id = ++queue_count;
+    live_queues++;
+    has_unordered_queue |= !queue->queue.is_in_order;
+}
+
+void order_release_queue(const object *queue) {
+    live_queues -= checked(queue)->queue.id && !queue->is_borrowed;
 }
 
 /* Puts the newest command after another. */
@@ -99,8 +110,6 @@ uint64_t order_add(const order_request *request) {
         return 0;
     struct checked_queue *queue = &checked(request->queue)->queue;
     const bool is_in_order = request->queue->queue.is_in_order;
-    queue->id = queue->id ? queue->id : ++queue_count;
-    has_choices |= queue_count > 1 || !is_in_order;
     newest++;
     open_commands = aged(&open_commands, 1);
     gated = aged(&gated, 1);

@@ -21,6 +21,9 @@ typedef struct order_request {
     bool is_barrier; /* all later commands of its queue wait for it */
 } order_request;
 
+void order_add_queue(const object *queue);
+void order_release_queue(const object *queue);
+
 /* Returns the new command's number. */
 uint64_t order_add(const order_request *request);
 /* The driver has refused the command. */
@@ -31,7 +34,7 @@ void order_end_queue(const object *queue);
 
 bool order_is_open(uint64_t command);
 bool order_is_idle(void);
-/* Whether the program has had two queues, or one that is out of order. */
+/* Whether the program has two queues, or has had one that is out of order. */
 bool order_has_choices(void);
 
 /* Steps through the open commands that may run at the same time as `command`, the newest first.

@@ -215,10 +215,11 @@ static open_command *create(const submission *call, size_t most_uses) {
     open_command *self = malloc(sizeof *self + most_uses * sizeof(open_use));
     if (!self)
         return NULL;
-    /* A stack walk costs as much as a command, which a program with one queue is spared. */
-    *self =
-        (open_command){current_call->name, order_has_choices() ? call_site() : current_call->site,
-                       call->queue, current_call->context, .kernel = call->kernel};
+    /* A stack walk costs as much as a command, so it is made only for a command that is likely to
+     * be reported after its call has returned. */
+    const bool needs_site = order_has_choices() && (!call->is_blocking || user_events_are_unset());
+    *self = (open_command){current_call->name, needs_site ? call_site() : current_call->site,
+                           call->queue, current_call->context, .kernel = call->kernel};
     object_hold(self->kernel);
     return commands[number % ORDER_WINDOW] = self;
 }
