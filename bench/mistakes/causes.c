@@ -155,6 +155,21 @@ static void optional_buffer_absent(void) {
     launch(kernel, ROUNDED, GROUP);
 }
 
+static void macro_of_another_part(void) {
+    const char *sources[] = {"#define COUNT 4096\nint last(void) { return COUNT; }",
+                             "#ifndef COUNT\n#define COUNT 1\n#endif\n"
+                             "kernel void work(global int *out) { out[COUNT] = 1; }"};
+    cl_program parts[2];
+    for (size_t i = 0; i < 2; i++) {
+        parts[i] = clCreateProgramWithSource(context, 1, &sources[i], NULL, NULL);
+        clCompileProgram(parts[i], 1, &device, "", 0, NULL, NULL, NULL, NULL);
+    }
+    cl_program whole = clLinkProgram(context, 1, &device, "", 2, parts, NULL, NULL, NULL);
+    cl_kernel kernel = clCreateKernel(whole, "work", NULL);
+    set_buffer(kernel, 0, unwritten(0, BYTES));
+    launch(kernel, 1, 1);
+}
+
 /* ---- Regions */
 
 static void read_corner(const size_t region[3], size_t row_pitch) {
@@ -239,6 +254,17 @@ static void function_chosen_by_format(void) {
                     CL_UNSIGNED_INT8);
 }
 
+static void unused_image_as_placeholder(void) {
+    cl_kernel kernel =
+        build_body(READING ", int use",
+                   wrong ? NEAREST "out[i] = use == 1 ? read_imageui(photo, plain, (int2)i).x : 0;"
+                         : NEAREST "if (use) out[i] = read_imageui(photo, plain, (int2)i).x;");
+    set_buffer(kernel, 0, square_image(CL_FLOAT, SIDE));
+    set_buffer(kernel, 1, unwritten(0, BYTES));
+    clSetKernelArg(kernel, 2, sizeof(int), &(int){0});
+    launch(kernel, SIDE, 0);
+}
+
 static void flat_image_for_volume(void) {
     launch_on_image(wrong ? "read_only image3d_t photo, global float *out" : READING,
                     "out[i] = get_image_width(photo);", CL_FLOAT);
@@ -275,6 +301,7 @@ const test_case cause_cases[] = {
     OUTSIDE(rows_unguarded, "(4,34,0)", "in dimension 1. Pass the true size, and guard"),
     OUTSIDE(stray_among_billions, "work-item 3000000000 reads in[3000]", "guard the line"),
     CASE(guarded_by_data, "none", "-"),
+    CASE(macro_of_another_part, "none", "-"),
     CASE(optional_buffer_absent, "none", "-"),
     OUTSIDE(region_height_in_bytes, "{32, 32, 1}", "Give the second in rows"),
     OUTSIDE(region_a_row_too_tall, "{32, 17, 1}", "Keep origin + region"),
@@ -286,6 +313,7 @@ const test_case cause_cases[] = {
     ADVISED(signed_read_in_helper, "argument", "read_imagei on photo", "read_imageui"),
     ADVISED(integer_write_of_floats, "argument", "holds CL_UNORM_INT8", "write_imagef"),
     ADVISED(integers_filtered_linearly, "argument", "linear filter", "CLK_FILTER_NEAREST"),
+    CASE(unused_image_as_placeholder, "none", "-"),
     CASE(function_chosen_by_format, "none", "-"),
     ADVISED(flat_image_for_volume, "argument", "an image2d_t", "dimensions"),
     OUTSIDE(stray_beside_image, "out[64]", "Multiply it by 4"),

@@ -122,7 +122,9 @@ static void halo_of_other_half(void) {
 }
 
 static void counter_shared(void) {
-    two_launches(wrong ? "if (i == 0) b[0] += a[i];" : "atomic_add(b, a[i]);", 0, 0, N);
+    two_launches(wrong ? "if (i == 0) b[0] += a[i];"
+                       : "if (atomic_add(b, a[i]) < 0) atomic_inc(b + 1);",
+                 0, 0, N);
 }
 
 static void scatter_then_read(void) {
@@ -131,6 +133,26 @@ static void scatter_then_read(void) {
     cl_event done = start(queue, "atomic_inc(&b[a[i] & 7]);", filled(), data, 0, N);
     read_all(other, data, wrong ? NULL : &done);
     clFinish(queue);
+}
+
+/* The indices stay in the lower half, which only the data shows. */
+static void gather_beside_upload(void) {
+    cl_command_queue other = second_queue();
+    cl_mem table = filled();
+    const size_t skipped = wrong ? 0 : BYTES / 2;
+    start(queue, "b[i] = a[b[i]];", table, filled(), 0, N);
+    clEnqueueWriteBuffer(other, table, CL_TRUE, skipped, BYTES - skipped, host, 0, NULL, NULL);
+    clFinish(queue);
+}
+
+static void many_columns_at_once(void) {
+    cl_command_queue loose = unordered_queue();
+    const size_t columns = 2000, zero[3] = {0}, region[] = {1, SIDE, 4};
+    cl_mem data = unwritten(0, columns * SIDE * 4);
+    for (size_t x = 0; x < columns + wrong; x++)
+        clEnqueueWriteBufferRect(loose, data, CL_FALSE, (size_t[]){x < columns ? x : x - 9, 0, 0},
+                                 zero, region, columns, columns * SIDE, 0, 0, host, 0, NULL, NULL);
+    clFinish(loose);
 }
 
 static void sub_buffers_overlap(void) {
@@ -245,6 +267,8 @@ const test_case order_cases[] = {
     CASE(halo_of_other_half, "race", "reads a"),
     CASE(counter_shared, "race", "through b"),
     CASE(scatter_then_read, "race", "through b"),
+    CASE(gather_beside_upload, "race", "may read the same bytes through a"),
+    CASE(many_columns_at_once, "race", "after clEnqueueWriteBufferRect"),
     CASE(sub_buffers_overlap, "race", "through a"),
     CASE(rectangles_overlap, "race", "after clEnqueueWriteBufferRect"),
     CASE(staged_through_host, "race", "reads host memory"),

@@ -4,7 +4,9 @@
 #include "analysis/solver.h"
 
 enum {
-    MOST_SURE_RANGES = 8
+    MOST_SURE_RANGES = 8,
+    BYTES_A_UNIT_OF_WORK =
+        32 /* for small questions, clearing their memory takes most of the time */
 };
 
 /* An access, with its bytes counted from the start of the array. */
@@ -44,7 +46,8 @@ static array_access access_of_box(algebra *algebra, const array_user *user) {
     return (array_access){.offset = offset, .bytes = 1, .when = &ALWAYS, .writes = user->writes};
 }
 
-static void list_side(algebra *algebra, const array_user *user, range within, conflict_side *side) {
+static void list_side(algebra *algebra, const array_user *user, conflict_side *side) {
+    const range within = {user->bounds.begin, (wide)user->bounds.end - 1};
     const interpreter *run = &side->run;
     if (!(side->accesses =
               algebra_allocate(algebra, run->access_count + 1, sizeof *side->accesses)))
@@ -92,14 +95,16 @@ static conflict_verdict compare_accesses(algebra *algebra, const conflict_side s
                                                                                : CONFLICT_POSSIBLE;
 }
 
-static void compare_sides(algebra *algebra, const conflict_side sides[2], access_conflict *result) {
+static void compare_sides(algebra *algebra, const conflict_side sides[2], bool share_atomics,
+                          access_conflict *result) {
     for (const placed_access *a = sides[0].accesses; a < sides[0].accesses + sides[0].count; a++) {
         for (const placed_access *b = sides[1].accesses; b < sides[1].accesses + sides[1].count;
              b++) {
             if (!algebra_spend(algebra, 1) || result->verdict == CONFLICT_SURE)
                 return;
             if (!(a->access.writes || b->access.writes) || a->hull.high < b->hull.low ||
-                b->hull.high < a->hull.low)
+                b->hull.high < a->hull.low ||
+                (share_atomics && a->access.is_atomic && b->access.is_atomic))
                 continue;
             conflict_verdict verdict = compare_accesses(algebra, sides, a, b);
             if (verdict > result->verdict && !algebra->gave_up)
@@ -113,7 +118,7 @@ static bool may_write(const array_user *user) {
                         : user->writes;
 }
 
-spw_status analysis_find_conflict(const array_user users[2], span within, access_conflict *result,
+spw_status analysis_find_conflict(const array_user users[2], access_conflict *result,
                                   uint64_t *work) {
     conflict_side sides[2] = {0};
     algebra shared = {.most_work = MOST_WORK};
@@ -127,13 +132,13 @@ spw_status analysis_find_conflict(const array_user users[2], span within, access
     }
     *result = (access_conflict){CONFLICT_NONE};
     for (size_t i = 0; i < 2; i++)
-        list_side(&shared, &users[i], (range){within.begin, (wide)within.end - 1}, &sides[i]);
+        list_side(&shared, &users[i], &sides[i]);
     if (!shared.gave_up)
-        compare_sides(&shared, sides, result);
+        compare_sides(&shared, sides, users[0].device == users[1].device, result);
     if (shared.gave_up && !result->verdict)
         *result =
             (access_conflict){CONFLICT_POSSIBLE, {may_write(&users[0]), may_write(&users[1])}};
-    *work += shared.work;
+    *work += shared.work + shared.bytes / BYTES_A_UNIT_OF_WORK;
     spw_status status = shared.lacks_memory ? fail_no_memory() : SPW_OK;
     algebra_finish(&shared);
     for (size_t i = 0; i < 2; i++)

@@ -56,8 +56,10 @@ typedef struct array_user {
     const analysed_launch *launch;
     size_t parameter;
     byte_box box;
-    bool writes;    /* the box */
-    uint64_t start; /* the byte at which the pointer or the box starts */
+    bool writes;        /* the box */
+    uint64_t start;     /* the byte at which the pointer or the box starts */
+    span bounds;        /* the bytes that it may use at all */
+    const void *device; /* only compared: atomics on one device never conflict */
 } array_user;
 
 typedef enum conflict_verdict {
@@ -73,8 +75,8 @@ typedef struct access_conflict {
     bool writes[2]; /* by user */
 } access_conflict;
 
-/* Only the bytes `within` count. It treats `work` and fails as analysis_find_strays does. */
-MUST_CHECK spw_status analysis_find_conflict(const array_user users[2], span within,
-                                             access_conflict *result, uint64_t *work);
+/* It treats `work` and fails as analysis_find_strays does. */
+MUST_CHECK spw_status analysis_find_conflict(const array_user users[2], access_conflict *result,
+                                             uint64_t *work);
 
 #endif

@@ -56,7 +56,7 @@ typedef struct array_access {
     int64_t bytes;
     const branch_path *path;
     const condition *when; /* the path's conditions, and any by which this pointer is chosen */
-    bool reads, writes, has_gaps;
+    bool reads, writes, has_gaps, is_atomic;
     bool is_uncertain;  /* it may touch only some of its bytes, or none */
     unsigned alignment; /* that its address must have, or 0 */
     blame blame;

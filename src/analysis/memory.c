@@ -166,13 +166,13 @@ static void touch(memory_step *step, unsigned origin, const linear_form *offset)
     bool is_number =
         from->result != NO_INDEX && from->kind == NODE_LOAD && 8 * step->bytes == from->bits;
     if (origin >= ORIGIN_FIRST_ARRAY)
-        list_access(step->interpreter, from,
-                    (array_access){origin, offset, step->bytes, .when = step->site.given,
-                                   .reads = from->kind != NODE_STORE,
-                                   .writes = from->kind != NODE_LOAD,
-                                   .has_gaps = from->has_gaps || from->kind == NODE_ATOMIC,
-                                   .is_uncertain = from->has_gaps, .alignment = from->alignment,
-                                   .blame = form_blame(offset)});
+        list_access(
+            step->interpreter, from,
+            (array_access){origin, offset, step->bytes, .when = step->site.given,
+                           .reads = from->kind != NODE_STORE, .writes = from->kind != NODE_LOAD,
+                           .has_gaps = from->has_gaps || from->kind == NODE_ATOMIC,
+                           .is_atomic = from->kind == NODE_ATOMIC, .is_uncertain = from->has_gaps,
+                           .alignment = from->alignment, .blame = form_blame(offset)});
     else if (origin == ORIGIN_PRIVATE && from->kind != NODE_LOAD)
         store_private(step, offset);
     else if (origin == ORIGIN_PRIVATE && is_number)

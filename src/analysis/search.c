@@ -1,5 +1,5 @@
-/* The solver's cautious projection often finds nothing in a system of several ids. So the search
- * fixes one id after the other, guided by the generous projection, and asks the cautious one last.
+/* solver_sure_ranges is cautious, and often finds nothing in a system of several ids. So the search
+ * fixes one id after the other within what solver_range allows, and asks solver_sure_ranges last.
  */
 #include "analysis/search.h"
 
@@ -35,7 +35,7 @@ static bool choose_from(example_search *self, size_t index, const condition *wan
     const range values = solver_range(algebra, form, wanted);
     if (!form || !fits_i64(values.low) || !fits_i64(values.high))
         return false;
-    /* The generous projection may include an end that no work-item reaches. */
+    /* The range may include an end that no work-item reaches. */
     const wide step = wide_max(form_stride(form), 1);
     const wide candidates[] = {values.low, values.low + step, values.low + 2 * step, values.high};
     for (size_t i = 0; i < COUNT_OF(candidates) && self->tries++ < MOST_TRIES; i++) {

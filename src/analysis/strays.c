@@ -5,6 +5,10 @@
 /* A launch of this size outgrows any count in a guard, while its indices still fit 32 bits. */
 #define WIDE_LAUNCH_ITEMS (UINT64_C(1) << 28)
 
+enum {
+    MOST_SHIFT_STEPS = 16
+};
+
 static bool find_example(interpreter *run, const array_access *access, const condition *wanted,
                          access_example *result) {
     example_search search = {.algebra = &run->algebra};
@@ -61,6 +65,24 @@ static bool is_exact_use(const array_access *access, unsigned origin) {
     return access->origin == origin && access->offset && !access->blame.doubt;
 }
 
+/* The constant must lead to another work-item's element. In a loop, a large constant is more likely
+ * to come from unrolling. */
+static bool is_shifted(interpreter *run, const array_access *stray, pointer_place place) {
+    const linear_form *offset = stray->offset;
+    uint64_t ids = 0;
+    for (unsigned d = 0; d < 3; d++)
+        ids |= run->groups[d]->roots | run->locals[d]->roots;
+    wide step = UNBOUNDED;
+    for (const form_term *each = offset->terms; each < offset->terms + offset->count; each++)
+        step = each->atom->roots & ids ? wide_min(step, wide_abs(each->factor)) : step;
+    bool is_in_loop = false;
+    for (const branch_path *each = stray->path; each; each = each->parent)
+        is_in_loop |= each->starts_loop;
+    return offset->constant >= step &&
+           (!is_in_loop || offset->constant <= MOST_SHIFT_STEPS * step) &&
+           end_of(run, stray, &ALWAYS) - offset->constant + place.start <= (wide)place.array_bytes;
+}
+
 static void measure_reach(interpreter *run, const array_access *stray, pointer_place place,
                           pointer_strays *result) {
     wide reach = (wide)result->outside.offset + 1;
@@ -68,8 +90,7 @@ static void measure_reach(interpreter *run, const array_access *stray, pointer_p
         if (is_exact_use(&run->accesses[i], stray->origin))
             reach = wide_max(reach, end_of(run, &run->accesses[i], &ALWAYS));
     result->reach = (uint64_t)wide_max(wide_min(reach, INT64_MAX), 0);
-    result->is_shifted = end_of(run, stray, &ALWAYS) - stray->offset->constant + place.start <=
-                         (wide)place.array_bytes;
+    result->is_shifted = is_shifted(run, stray, place);
 }
 
 /* A guard that turns nobody away leaves no trace in the analysis of the real launch. So this runs a
@@ -78,8 +99,7 @@ static void measure_reach(interpreter *run, const array_access *stray, pointer_p
 static bool is_unguarded(interpreter *real, const analysed_launch *launch,
                          const array_access *stray, unsigned dimension) {
     grid wider = *launch->grid;
-    const uint64_t items =
-        multiply_or_max(wider.global[0], multiply_or_max(wider.global[1], wider.global[2]));
+    const uint64_t items = product_or_max(wider.global);
     const wide half = (wide)wider.groups[dimension] * max_u64(WIDE_LAUNCH_ITEMS / items / 2, 1);
     if (2 * half * wider.local[dimension] > INT64_MAX)
         return false;

@@ -57,6 +57,10 @@ static inline uint64_t multiply_or_max(uint64_t a, uint64_t b) {
     return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
 }
 
+static inline uint64_t product_or_max(const uint64_t sizes[3]) {
+    return multiply_or_max(sizes[0], multiply_or_max(sizes[1], sizes[2]));
+}
+
 static inline uint64_t add_or_max(uint64_t a, uint64_t b) {
     return a > UINT64_MAX - b ? UINT64_MAX : a + b;
 }

@@ -10,6 +10,7 @@ typedef struct image_search {
     const source_kernel *kernel;
     size_t parameter;
     unsigned followings;
+    bool has_chosen; /* the kernel has come to a branch that only its arguments decide */
     image_calls *found;
 } image_search;
 
@@ -63,7 +64,7 @@ static void describe_sampler(const image_search *self, const entity *function, c
 static spw_status add_call(image_search *self, const entity *function, const token *call) {
     const source *source = &self->kernel->source;
     const code_place place = source_code_place(source, call);
-    image_call added = {self->parameter, SIZE_MAX,
+    image_call added = {self->parameter, SIZE_MAX, .is_optional = self->has_chosen,
                         .line = place.file == source->files[SOURCE_MAIN].path ? place.line : 0};
     const token name = portable_spelling(call);
     copy_string(added.function, name.length + 1, name.text);
@@ -93,9 +94,36 @@ static spw_status follow_call(image_search *self, const token *call, const token
     return status;
 }
 
+/* Whether the token is an `if`, a `switch` or a `?` whose test names parameters, and no variable.
+ */
+static bool tests_arguments(const source_kernel *kernel, const token *at) {
+    const token *first = at + 1, *end = token_partner(first);
+    if (token_is(at, "?")) {
+        for (first = end = at; first[-1].kind && !token_among(first - 1, "( , ; { return") &&
+                               !(token_is(first - 1, "=") && !token_among(first - 2, "= ! < >") &&
+                                 !token_is(first, "="));)
+            first = token_is(first - 1, ")") && token_partner(first - 1)->kind
+                        ? token_partner(first - 1)
+                        : first - 1;
+    } else if (!token_among(at, "if switch")) {
+        return false;
+    }
+    bool names_any = false;
+    for (at = first; at < end; at++) {
+        if (at->kind != TOKEN_NAME || source_find_macro(&kernel->source, at))
+            continue;
+        if (!signature_find(&kernel->signature, at))
+            return false;
+        names_any = true;
+    }
+    return names_any;
+}
+
 static spw_status search_function(image_search *self, const entity *function, const token *image) {
     spw_status status = SPW_OK;
     for (const token *at = function->body; !status && at < function->end; at++) {
+        if (function == self->kernel->signature.entity && at->kind && !self->has_chosen)
+            self->has_chosen = tests_arguments(self->kernel, at);
         if (at->kind != TOKEN_NAME || !token_is(at + 1, "("))
             continue;
         const token name = portable_spelling(at);

@@ -9,6 +9,7 @@ typedef struct image_call {
     size_t image;      /* the kernel's parameter */
     size_t sampler;    /* likewise, or SIZE_MAX if the sampler is none of them */
     bool is_linear;    /* the source declares the sampler with CLK_FILTER_LINEAR */
+    bool is_optional;  /* the kernel's arguments may choose to leave it out */
     char function[16]; /* such as read_imagef */
     unsigned line;     /* in the main file, or 0 */
 } image_call;
@@ -18,7 +19,8 @@ typedef struct image_calls {
     size_t count, capacity;
 } image_calls;
 
-/* It follows images into helper functions. Free the empty `result`'s items, failed or not. */
+/* It follows images into helper functions. `result` must start empty. Free its items,
+ * failed or not. */
 MUST_CHECK spw_status images_find_calls(const source_kernel *kernel, image_calls *result);
 
 #endif

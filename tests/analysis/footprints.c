@@ -198,7 +198,8 @@ static void take_strays(session *self) {
     printf("]\n");
 }
 
-/* Gives a verdict for each parameter. The arrays reach a gibibyte to either side. */
+/* Gives a verdict for each parameter. The arrays reach a gibibyte to either side, and the launches
+ * are on two devices, so that their atomics conflict too. */
 static void take_conflicts(session *self) {
     static const char *const verdicts[] = {[CONFLICT_NONE] = "none",
                                            [CONFLICT_POSSIBLE] = "possible",
@@ -209,11 +210,13 @@ static void take_conflicts(session *self) {
     read_launch(self, &given[0]);
     read_launch(self, &given[1]);
     for (size_t i = 0; i < self->count; i++) {
-        const array_user users[] = {{&given[0].launch, i, .start = GIB},
-                                    {&given[1].launch, i, .start = GIB + shift}};
+        const array_user users[] = {
+            {&given[0].launch, i, .start = GIB, .bounds = {0, 2 * GIB}, .device = &given[0]},
+            {&given[1].launch, i, .start = GIB + shift, .bounds = {0, 2 * GIB},
+             .device = &given[1]}};
         access_conflict found = {CONFLICT_NONE};
         if (self->parameters[i].info.kind == SPW_PARAMETER_ARRAY)
-            REQUIRE(analysis_find_conflict(users, (span){0, 2 * GIB}, &found, &work) == SPW_OK);
+            REQUIRE(analysis_find_conflict(users, &found, &work) == SPW_OK);
         printf("%s\"%s\"", i ? "," : "[", verdicts[found.verdict]);
     }
     printf("]\n");

@@ -80,7 +80,7 @@ static stray_access describe_stray(const checked_launch *launch, const spw_param
                           pointer->element_bytes,
                           place.array_bytes - place.start,
                           found->outside.offset,
-                          shape->global[0] * shape->global[1] * shape->global[2],
+                          product_or_max(shape->global),
                           .reach = found->reach,
                           .dimensions = (unsigned)shape->dimensions,
                           .unguarded = found->unguarded,
@@ -128,7 +128,7 @@ static uint64_t report_strays(const checked_launch *launch, const pointer_place 
 /* Where the host's struct is the larger, the launch stays inside its buffer and reads nonsense. A
  * buffer may also be larger on purpose, so this is only a suspicion. */
 static void suspect_layouts(const checked_launch *launch, const pointer_place *places) {
-    const uint64_t *global = launch->shape.global, items = global[0] * global[1] * global[2];
+    const uint64_t items = product_or_max(launch->shape.global);
     for (size_t i = 0; i < launch->kernel->count; i++) {
         const spw_parameter *pointer = &launch->examined->description.parameters[i].info;
         const uint64_t bytes = places[i].array_bytes, each = bytes / items;
@@ -151,14 +151,14 @@ uint64_t bounds_check(const checked_launch *launch, const examined_launch *exami
     const size_t count = launch->kernel->count;
     const uint64_t hash = hash_launch(launch, examined);
     uint64_t *remembered = &cleared[hash % REMEMBERED_LAUNCHES], reported = 0;
-    if (!count || *remembered == hash || !examination_is_affordable(examined->kernel))
+    if (!count || *remembered == hash || !account_has_credit(&examined->kernel->account))
         return 0;
     pointer_place *places = calloc(count, sizeof *places);
     pointer_strays *found = calloc(count, sizeof *found);
     for (size_t i = 0; places && i < count; i++)
         places[i] = place_of(&launch->kernel->arguments[i]);
     if (!places || !found ||
-        analysis_find_strays(&examined->analysed, places, found, &examined->kernel->work)) {
+        analysis_find_strays(&examined->analysed, places, found, &examined->kernel->account.work)) {
         report_gap(launch->kernel->name, "not analysed: out of memory");
     } else if (!(reported = report_strays(launch, places, found))) {
         suspect_layouts(launch, places);

@@ -5,10 +5,9 @@
 
 #include "interpose/opencl/recipes.h"
 
-/* In the units of a footprint set's `work`: a few seconds for each kernel, and some ten
- * microseconds more for each of its launches. */
-#define FIRST_ALLOWANCE (UINT64_C(300) * 1000 * 1000)
-#define LAUNCH_ALLOWANCE 2000
+/* In the units of a footprint set's `work`: a few seconds, and some ten microseconds. */
+#define FIRST_CREDIT (UINT64_C(300) * 1000 * 1000)
+#define COMMAND_CREDIT 2000
 
 #define NOT_ANALYSED "not analysed: "
 
@@ -68,6 +67,10 @@ examined_kernel *examine_kernel(const checked_launch *launch) {
         report_gap(name, NOT_ANALYSED "its program was not built from source");
         return NULL;
     }
+    if (checked(launch->call->kernel)->source_is_inexact) {
+        report_gap(name, NOT_ANALYSED "its parts or its devices were built with different macros");
+        return NULL;
+    }
     for (examined_kernel *each = launch->source->kernels; each; each = each->next)
         if (each->device == launch->device && same_string(each->description.name, name))
             return each;
@@ -87,6 +90,7 @@ examined_kernel *examine_kernel(const checked_launch *launch) {
         free(self);
         return NULL;
     }
+    self->account.kernel = self->description.name;
     self->device = launch->device;
     self->next = launch->source->kernels;
     return launch->source->kernels = self;
@@ -130,8 +134,7 @@ static const char *find_obstacle(const checked_launch *launch, grid *grid) {
 
 examined_launch *examine_launch(const checked_launch *launch) {
     const tracked_kernel *kernel = launch->kernel;
-    const uint64_t *global = launch->shape.global;
-    const uint64_t items = multiply_or_max(global[0], multiply_or_max(global[1], global[2]));
+    const uint64_t items = product_or_max(launch->shape.global);
     if (!launch->examined || !launch->examined->analysis || !items || items > INT64_MAX)
         return NULL;
     grid grid;
@@ -153,15 +156,14 @@ examined_launch *examine_launch(const checked_launch *launch) {
         self->scalars[i] = memcpy((char *)self + next, given->value, given->bytes);
         next += given->bytes;
     }
-    launch->examined->launches++;
+    launch->examined->account.commands++;
     return self;
 }
 
-bool examination_is_affordable(const examined_kernel *kernel) {
-    if (kernel->work < FIRST_ALLOWANCE + LAUNCH_ALLOWANCE * kernel->launches)
+bool account_has_credit(const work_account *self) {
+    if (self->work < FIRST_CREDIT + COMMAND_CREDIT * self->commands)
         return true;
-    report_gap(kernel->description.name,
-               "some launches were not analysed, since that took too long");
+    report_gap(self->kernel, "some commands were not analysed, since that took too long");
     return false;
 }
 

@@ -6,6 +6,12 @@
 #include "interpose/check/objects.h"
 #include "source/images.h"
 
+/* Analyses may take only so long, with a little more for each command. */
+typedef struct work_account {
+    const char *kernel;      /* for the note; may be NULL */
+    uint64_t commands, work; /* the latter as a footprint set counts it */
+} work_account;
+
 /* A kernel as one device's compiler sees it. It is kept for as long as the process runs. */
 struct examined_kernel {
     struct examined_kernel *next; /* of the same source */
@@ -13,7 +19,7 @@ struct examined_kernel {
     kernel_description description; /* without code, and without parameters if it is unreadable */
     analysis *analysis;             /* NULL if there is none */
     image_calls images;
-    uint64_t launches, work;
+    work_account account;
 };
 
 /* A launch as the analysis takes it, with copies of its scalars. */
@@ -30,8 +36,8 @@ typedef struct examined_launch {
 examined_kernel *examine_kernel(const checked_launch *launch);
 /* To be freed. NULL if the analysis cannot follow the launch, and then a note says why. */
 examined_launch *examine_launch(const checked_launch *launch);
-/* Whether the kernel has any of its allowance of `work` left. If not, a note says so. */
-bool examination_is_affordable(const examined_kernel *kernel);
+/* If not, a note says so. */
+bool account_has_credit(const work_account *self);
 
 /* These take the analysis where there is one, and otherwise the parameter's declaration. */
 typedef enum writing {

@@ -53,8 +53,12 @@ static bool has_suitable_call(const image_calls *calls, size_t image, const chan
 
 static diagnosis diagnose_call(const checked_launch *launch, const image_call *call) {
     const kernel_argument *given = &launch->kernel->arguments[call->image];
-    diagnosis about = {ARGUMENT, .kernel = launch->kernel->name, .argument = given->name,
-                       .other_site = given->object->site, .other_role = "image created"};
+    diagnosis about = {ARGUMENT,
+                       call->is_optional ? SUSPECT : PROVEN,
+                       .kernel = launch->kernel->name,
+                       .argument = given->name,
+                       .other_site = given->object->site,
+                       .other_role = "image created"};
     diagnosis_set_line(&about, launch->source, call->line);
     return about;
 }

@@ -169,7 +169,7 @@ static cl_int check_dimension(const checked_launch *self, size_t d) {
 static cl_int check_group(const checked_launch *self) {
     const device_limit *most = &self->device->group;
     const uint64_t *local = self->shape.local;
-    uint64_t items = multiply_or_max(local[0], multiply_or_max(local[1], local[2]));
+    uint64_t items = product_or_max(local);
     uint64_t allowed = min_u64(most->value, self->facts->most_items);
     if (items > allowed) {
         char problem[256];
@@ -264,18 +264,21 @@ static bool describe_launch(const submission *call, checked_launch *self) {
 
 /* The checks that look into the kernel. */
 static void check_code(checked_launch *self) {
-    /* Memory that is still mapped has been reported, and would also count as a race. */
-    const bool is_faulty = current_call->explained;
+    const api_call before = *current_call;
     if (self->examined)
         images_check(self);
     examined_launch *examined = examine_launch(self);
     if (examined)
         self->strays = bounds_check(self, examined);
-    if (is_faulty)
+    /* Memory that is still mapped has been reported, and would also count as a race. */
+    if (before.explained)
         free(examined);
     else
         races_add_launch(self, examined);
     capture_launch(self);
+    /* None of these findings would explain a refusal by the driver. */
+    current_call->explained = before.explained;
+    current_call->explanation = before.explanation;
 }
 
 cl_int launch_admit(const submission *call) {

@@ -48,7 +48,9 @@ static void describe_image(cl_mem image, struct checked_image *result) {
     (void)query_memory(image, CL_MEM_TYPE, sizeof result->type, &result->type);
     const size_t layers = image_size(image, CL_IMAGE_ARRAY_SIZE);
     const bool has_rows = result->type != CL_MEM_OBJECT_IMAGE1D_ARRAY;
-    result->pixels[0] = image_size(image, CL_IMAGE_WIDTH);
+    cl_uint levels = 0;
+    (void)driver.clGetImageInfo(image, CL_IMAGE_NUM_MIP_LEVELS, sizeof levels, &levels, NULL);
+    result->pixels[0] = levels > 1 ? 0 : image_size(image, CL_IMAGE_WIDTH);
     result->pixels[1] = max_u64(has_rows ? image_size(image, CL_IMAGE_HEIGHT) : layers, 1);
     result->pixels[2] =
         max_u64(max_u64(image_size(image, CL_IMAGE_DEPTH), has_rows ? layers : 0), 1);

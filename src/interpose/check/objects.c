@@ -83,7 +83,10 @@ static bool added(object *self) {
         (void)driver.clGetKernelInfo(self->handle, CL_KERNEL_PROGRAM, sizeof(cl_program), &handle,
                                      NULL);
         const object *program = object_find(handle);
-        state->source = program && program->kind == PROGRAM ? checked(program)->source : NULL;
+        if (program && program->kind == PROGRAM) {
+            state->source = checked(program)->source;
+            state->source_is_inexact = checked(program)->source_is_inexact;
+        }
     }
     return true;
 }

@@ -44,7 +44,9 @@ typedef struct memory_mapping {
 typedef struct checked_memory {
     uint64_t id; /* from 1; unlike a handle or an address, it is never used again */
     struct checked_image {
-        size_t pixels[3]; /* the layers of an array follow its last dimension */
+        /* The layers of an array follow its last dimension. The width is 0 if it is unknown, and
+         * for a mipmap, whose origins also name a level. */
+        size_t pixels[3];
         size_t pixel_bytes;
         cl_mem_object_type type;
         cl_channel_type channel_type;
@@ -71,6 +73,7 @@ typedef struct checked_object {
     record_id released_at;
     checked_device *device; /* a context's first, a queue's, or that of a kernel's last launch */
     program_source *source; /* of a program or a kernel; NULL if unknown */
+    bool source_is_inexact; /* its macros may differ from those that a device's compiler had */
     union {
         struct {
             uint64_t global_bytes, allocation_bytes; /* over all its devices */

@@ -72,7 +72,11 @@ static void note_build(cl_program program, const char *source_code, const char *
     any_built |= code == CL_SUCCESS;
     const object *self = object_as(program, PROGRAM);
     if (self) {
+        const program_source *earlier = checked(self)->source;
         checked(self)->source = source_code ? source_keep(source_code, options) : NULL;
+        /* The earlier build may still serve another device. */
+        checked(self)->source_is_inexact |= earlier && earlier != checked(self)->source &&
+                                            self->context && self->context->devices.count > 1;
         checked(self)->build_failure = code == CL_SUCCESS ? NULL : last_failure;
     }
     unlock();
@@ -112,7 +116,7 @@ static cl_int CL_API_CALL compile_program(cl_program program, cl_uint count,
 }
 
 /* The parts as one text, each counting its own lines. NULL unless their options agree. */
-static program_source *join_sources(cl_uint count, const cl_program *parts) {
+static program_source *join_sources(cl_uint count, const cl_program *parts, bool *is_inexact) {
     text joined = {0};
     const char *options = NULL;
     cl_uint done = 0;
@@ -122,6 +126,11 @@ static program_source *join_sources(cl_uint count, const cl_program *parts) {
         if (!own || (options && !same_string(options, own->options)))
             break;
         options = own->options;
+        /* The macros of one part would leak into the next. */
+        const char *earlier = text_string(&joined);
+        *is_inexact |= checked(part)->source_is_inexact || mentions_identifier(earlier, "define") ||
+                       mentions_identifier(earlier, "undef") ||
+                       mentions_identifier(earlier, "include");
         text_printf(&joined, "%s%s", done ? "\n#line 1\n" : "", own->code);
     }
     program_source *whole = options && done == count && !joined.failed
@@ -157,7 +166,7 @@ static cl_program CL_API_CALL link_program(cl_context context, cl_uint count,
     lock();
     const object *self = object_as(program, PROGRAM);
     if (self && parts)
-        checked(self)->source = join_sources(part_count, parts);
+        checked(self)->source = join_sources(part_count, parts, &checked(self)->source_is_inexact);
     unlock();
     return program;
 }

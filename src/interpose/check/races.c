@@ -4,8 +4,8 @@
 #include "interpose/check/examination.h"
 #include "interpose/check/order.h"
 
-/* Stands for the `id` of a memory object where bytes are counted by their addresses. */
-#define ADDRESSES 0
+/* Stands for the `id` of a memory object. The host's bytes are counted by their addresses. */
+#define HOST_MEMORY 0
 
 typedef enum use_precision {
     USE_IS_BOX,      /* all of the box */
@@ -15,14 +15,13 @@ typedef enum use_precision {
 
 /* What an open command does with one memory object, or with the host's memory. */
 typedef struct open_use {
-    uint64_t memory; /* the root's `id`, or ADDRESSES */
+    uint64_t memory; /* the root's `id`, or HOST_MEMORY */
     const char *noun;
     use_precision precision;
     array_user user;
     span bytes; /* from the first to the last that it may use */
     span written;
     bool surely_writes, is_narrowed;
-    access_mode accumulates;
 } open_use;
 
 typedef struct open_command {
@@ -38,6 +37,7 @@ typedef struct open_command {
 /* By number. The commands before `oldest` have been freed. */
 static open_command *commands[ORDER_WINDOW];
 static uint64_t oldest = 1;
+static work_account boxes_account; /* for comparisons in which no launch is analysed */
 
 /* ---- Comparing two uses */
 
@@ -48,7 +48,7 @@ static void narrow(open_command *self) {
     footprint_set found;
     spw_status status =
         analysis_run(examined->analysed.analysis, examined->scalars, &examined->grid, &found);
-    examined->kernel->work += found.work;
+    examined->kernel->account.work += found.work;
     for (open_use *use = self->uses; use < self->uses + self->count; use++) {
         use->is_narrowed = true;
         if (status || use->precision != USE_IS_ANALYSED)
@@ -71,40 +71,65 @@ static void narrow(open_command *self) {
     footprint_set_finish(&found);
 }
 
+/* The bytes from the start of a box's first row to the end of its last, in a slice or in them all.
+ */
+static uint64_t box_length(const byte_box *box, size_t dimensions) {
+    const size_t region[] = {box->sizes[0], dimensions > 1 ? box->sizes[1] : 1,
+                             dimensions > 2 ? box->sizes[2] : 1};
+    return box_span((size_t[3]){0}, region, (box_pitches){box->pitches[0], box->pitches[1]}).end;
+}
+
+/* Whether two boxes lie side by side in every row, or one above the other in every slice. Programs
+ * move many such boxes at once, and the solver would be slow to clear them all. */
+static bool boxes_interleave(const array_user *a, const array_user *b) {
+    wide period = 0;
+    for (size_t d = 2; d > 0; d--) {
+        period = wide_gcd(period, a->box.sizes[d] > 1 ? a->box.pitches[d - 1] : 0);
+        period = wide_gcd(period, b->box.sizes[d] > 1 ? b->box.pitches[d - 1] : 0);
+        const wide distance = period ? (((wide)b->start - a->start) % period + period) % period : 0;
+        if (period && distance >= box_length(&a->box, d) &&
+            distance + box_length(&b->box, d) <= period)
+            return true;
+    }
+    return false;
+}
+
 static bool may_conflict(const open_use *a, const open_use *b) {
     return a->memory == b->memory &&
            (!span_is_empty(span_overlap(a->written, b->bytes)) ||
             !span_is_empty(span_overlap(a->bytes, b->written))) &&
-           (a->accumulates == ACCESS_READ || a->accumulates != b->accumulates);
+           (a->user.launch || b->user.launch || !boxes_interleave(&a->user, &b->user));
 }
 
 /* Whether a box holds all that a vague use may touch, in a way that must conflict with it. */
 static bool covers(const open_use *box, const open_use *vague) {
-    const uint64_t *sizes = box->user.box.sizes;
     return box->precision == USE_IS_BOX && span_holds(box->bytes, vague->bytes) &&
-           sizes[0] * sizes[1] * sizes[2] == span_bytes(box->bytes) &&
+           product_or_max(box->user.box.sizes) == span_bytes(box->bytes) &&
            (box->user.writes || vague->surely_writes);
 }
 
 static access_conflict compare_uses(open_command *const pair[2], open_use *const uses[2]) {
     const access_conflict none = {CONFLICT_NONE};
-    uint64_t unbilled = 0, *work = &unbilled;
+    work_account *account = &boxes_account;
     for (size_t i = 0; i < 2; i++) {
         if (!may_conflict(uses[0], uses[1]))
             return none;
         if (uses[i]->precision != USE_IS_ANALYSED)
             continue;
-        if (!examination_is_affordable(pair[i]->examined->kernel))
+        account = &pair[i]->examined->kernel->account;
+        if (!account_has_credit(account))
             return none;
-        work = &pair[i]->examined->kernel->work;
         if (!uses[i]->is_narrowed)
             narrow(pair[i]);
     }
     const array_user users[] = {uses[0]->user, uses[1]->user};
     access_conflict found;
-    if (!may_conflict(uses[0], uses[1]) ||
-        analysis_find_conflict(users, span_overlap(uses[0]->bytes, uses[1]->bytes), &found, work))
+    if (!may_conflict(uses[0], uses[1]) || !account_has_credit(account))
         return none;
+    if (analysis_find_conflict(users, &found, &account->work)) {
+        report_gap(NULL, "some commands were not compared, for lack of memory");
+        return none;
+    }
     for (size_t i = 0; i < 2; i++)
         if (found.verdict && uses[i]->precision == USE_IS_VAGUE)
             found.verdict = covers(uses[!i], uses[i]) ? CONFLICT_COVERED : CONFLICT_POSSIBLE;
@@ -139,7 +164,8 @@ static const char *fix_for(open_command *const pair[2]) {
  * the call in progress. */
 static void report_race(open_command *const pair[2], open_use *const uses[2],
                         const access_conflict *found) {
-    const bool is_sure = found->verdict >= CONFLICT_COVERED;
+    const bool is_sure = found->verdict == CONFLICT_SURE,
+               is_mistake = found->verdict >= CONFLICT_COVERED;
     const char *names[] = {argument_name(pair[0], uses[0]), argument_name(pair[1], uses[1])};
     text message = {0};
     append_command(pair[1], &message);
@@ -153,7 +179,7 @@ static void report_race(open_command *const pair[2], open_use *const uses[2],
                                                  : "they are on different queues");
     const size_t launch = pair[1]->kernel != NULL;
     const diagnosis about = {RACE,
-                             is_sure ? PROVEN : SUSPECT,
+                             is_mistake ? PROVEN : SUSPECT,
                              fix_for(pair),
                              pair[launch]->kernel ? pair[launch]->kernel->kernel.name : NULL,
                              names[launch],
@@ -161,13 +187,13 @@ static void report_race(open_command *const pair[2], open_use *const uses[2],
                              .other_role = "the earlier command is"};
     api_call later = {current_call, .name = pair[1]->call, .site = pair[1]->site};
     current_call = &later;
-    report(&about, is_sure ? "%s" : "%s, and the analysis cannot tell their bytes apart",
+    report(&about, is_mistake ? "%s" : "%s, and the analysis cannot tell their bytes apart",
            text_string(&message));
     current_call = later.outer;
     text_free(&message);
 }
 
-/* Returns whether the race is sure. */
+/* Returns whether it has reported more than a suspicion. */
 static bool compare_commands(open_command *const pair[2]) {
     for (open_use *a = pair[0]->uses; a < pair[0]->uses + pair[0]->count; a++) {
         for (open_use *b = pair[1]->uses; b < pair[1]->uses + pair[1]->count; b++) {
@@ -220,6 +246,7 @@ static open_command *create(const submission *call, size_t most_uses) {
     const bool needs_site = order_has_choices() && (!call->is_blocking || user_events_are_unset());
     *self = (open_command){current_call->name, needs_site ? call_site() : current_call->site,
                            call->queue, current_call->context, .kernel = call->kernel};
+    boxes_account.commands++;
     object_hold(self->kernel);
     return commands[number % ORDER_WINDOW] = self;
 }
@@ -230,20 +257,11 @@ static byte_box row_of(uint64_t bytes) {
 
 static open_use *add_box(open_command *self, uint64_t memory, const char *noun, uint64_t start,
                          byte_box box, bool writes) {
-    const span bytes =
-        span_at(start, box.sizes[0] && box.sizes[1] && box.sizes[2]
-                           ? add_or_max(add_or_max(box.sizes[0], multiply_or_max(box.sizes[1] - 1,
-                                                                                 box.pitches[0])),
-                                        multiply_or_max(box.sizes[2] - 1, box.pitches[1]))
-                           : 0);
+    const span bytes = span_at(start, box_length(&box, 3));
     open_use *added = &self->uses[self->count++];
-    *added = (open_use){memory,
-                        noun,
-                        USE_IS_BOX,
-                        {.box = box, .writes = writes, .start = start},
-                        bytes,
-                        writes ? bytes : (span){0},
-                        .accumulates = ACCESS_READ};
+    *added = (open_use){memory,     noun,
+                        USE_IS_BOX, {.box = box, .writes = writes, .start = start, .bounds = bytes},
+                        bytes,      .written = writes ? bytes : (span){0}};
     return added;
 }
 
@@ -265,12 +283,10 @@ static uint64_t extent_of(const object *memory) {
 
 static open_use *add_part(open_command *self, const object *memory, uint64_t offset, byte_box box,
                           bool writes) {
-    if (memory->kind == SVM)
-        return add_box(self, ADDRESSES, "shared memory", (uintptr_t)memory->handle + offset, box,
-                       writes);
-    return add_box(self, root_state(memory)->id,
-                   memory->memory.type == KIND_IMAGE ? "an image" : "a buffer",
-                   memory->memory.origin + offset, box, writes);
+    const char *noun = memory->kind == SVM                 ? "shared memory"
+                       : memory->memory.type == KIND_IMAGE ? "an image"
+                                                           : "a buffer";
+    return add_box(self, root_state(memory)->id, noun, memory->memory.origin + offset, box, writes);
 }
 
 static void add_argument(open_command *self, const checked_launch *launch, size_t index) {
@@ -286,13 +302,12 @@ static void add_argument(open_command *self, const checked_launch *launch, size_
         use->precision = USE_IS_ANALYSED;
         use->user.launch = &self->examined->analysed;
         use->user.start += memory->kind == SVM ? given->bytes : 0;
-        use->accumulates = facts->accumulates;
+        use->user.device = launch->device;
         return;
     }
-    /* A launch with a work-item for each pixel is taken to use all of its image. */
-    const uint64_t *global = launch->shape.global;
-    if (!counts_pixels(memory) ||
-        multiply_or_max(global[0], multiply_or_max(global[1], global[2])) < extent_of(memory))
+    /* A launch that writes an image with a work-item for each pixel is taken to write them all. */
+    if (!counts_pixels(memory) || writes != WRITES ||
+        product_or_max(launch->shape.global) < extent_of(memory))
         use->precision = USE_IS_VAGUE;
     use->surely_writes = writes == WRITES;
 }
@@ -323,7 +338,7 @@ static void add_use(open_command *self, const submission *call, const memory_use
     const bool writes = use_may_write(call, use);
     const size_t *region = use->region;
     if (use->is_address && !use->memory)
-        add_box(self, ADDRESSES, "host memory", (uintptr_t)use->handle, row_of(use->volume),
+        add_box(self, HOST_MEMORY, "host memory", (uintptr_t)use->handle, row_of(use->volume),
                 writes);
     else if (is_followed(use->memory) && use->memory->memory.type == KIND_IMAGE)
         add_pixels(self, use, writes);
@@ -338,7 +353,7 @@ static void add_use(open_command *self, const submission *call, const memory_use
 static void add_host_side(open_command *self, const submission *call) {
     const struct host_side *host = &call->host;
     const size_t *region = call->uses->region;
-    add_box(self, ADDRESSES, "host memory", host->addresses.begin,
+    add_box(self, HOST_MEMORY, "host memory", host->addresses.begin,
             region ? (byte_box){{host->row_bytes, region[1], region[2]},
                                 {host->pitches.row, host->pitches.slice}}
                    : row_of(host->row_bytes),
@@ -360,7 +375,8 @@ void races_add_transfer(const submission *call) {
     compare_with_concurrent(current_call->command);
 }
 
-/* A failed user event cancels the commands that wait for it. */
+/* A failed user event cancels the commands that wait for it. Which commands wait for which event is
+ * not kept, so all gated commands are then given up. */
 void races_note_user_event(cl_int status) {
     if (status == CL_COMPLETE && user_events_are_unset())
         return;

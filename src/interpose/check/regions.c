@@ -134,8 +134,7 @@ bool region_admit(const submission *call, const memory_use *use) {
         return memory_admit_span(use->memory, use->bytes);
     if (!admit_nonempty(use->region) || !(use->is_image ? admit_pixels(use) : admit_box(use)))
         return false;
-    /* An image's slice pitch is free where there is one slice, and is the row pitch of an array of
-     * one-dimensional images. */
+    /* With a single slice of an image, drivers ignore the slice pitch. */
     box_pitches pitches = call->host.pitches;
     pitches.slice = use->is_image && use->region[2] == 1 ? UINT64_MAX : pitches.slice;
     return call->operation != OPERATION_TRANSFER || !call->host.row_bytes ||

@@ -84,6 +84,9 @@ static inline unsigned access_of_map(cl_map_flags flags) {
            (flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) ? USE_WRITES : 0);
 }
 
+/* From a box's first byte to its last. Empty for a box that the driver will refuse anyway. */
+span box_span(const size_t *origin, const size_t *region, box_pitches pitches);
+
 static inline uint64_t volume_of(const size_t *region) {
     return region ? multiply_or_max(multiply_or_max(region[0], region[1]), region[2]) : 0;
 }

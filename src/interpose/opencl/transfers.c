@@ -13,8 +13,7 @@ static box_pitches pitches_of(const size_t *region, size_t row, size_t slice) {
     return (box_pitches){row, slice ? slice : multiply_or_max(row, region[1])};
 }
 
-/* From a box's first byte to its last. Empty for a box that the driver will refuse anyway. */
-static span box_span(const size_t *origin, const size_t *region, box_pitches pitches) {
+span box_span(const size_t *origin, const size_t *region, box_pitches pitches) {
     if (!origin || !volume_of(region))
         return (span){0, 0};
     uint64_t start = add_or_max(add_or_max(origin[0], multiply_or_max(origin[1], pitches.row)),

@@ -252,10 +252,6 @@ static bool is_misaligned(const located_symptom *self) {
     return strstr(self->symptom->headline, "aligned");
 }
 
-static uint64_t items_in(const uint64_t sizes[3]) {
-    return multiply_or_max(sizes[0], multiply_or_max(sizes[1], sizes[2]));
-}
-
 /* Prefers an array that the line itself names. */
 static const char *find_index_source(const located_symptom *self) {
     const char *found = NULL;
@@ -275,7 +271,7 @@ static json_t *describe_stray(const located_symptom *self, const char *kernel) {
                                 array->element_bytes,
                                 array->bytes,
                                 self->offset,
-                                items_in(self->local ? shape->local : shape->global),
+                                product_or_max(self->local ? shape->local : shape->global),
                                 self->local ? NULL : find_index_source(self),
                                 .is_local = self->local};
     text fix = {0};
@@ -315,7 +311,7 @@ static json_t *describe_bounds(const located_symptom *self, const char *kernel) 
     const phrase fix =
         is_own ? phrase_printf("Make the array as long as its largest index needs. A group has "
                                "%" PRIu64 " work-items, and local arrays take local ids.",
-                               items_in(self->launch->shape.local))
+                               product_or_max(self->launch->shape.local))
                : phrase_printf("The address lies in no buffer. Look for a null argument, a pointer "
                                "of the host's inside a struct, or an index that is far off.");
     return item_create(OUT_OF_BOUNDS, PROVEN, kernel, fix.text, "in %s, work-item %s: %s", kernel,
