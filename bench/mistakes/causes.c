@@ -68,6 +68,39 @@ static void guard_given_bytes(void) {
                     wrong ? COUNT * sizeof(float) : COUNT);
 }
 
+static void guard_joined_by_or(void) {
+    const char *body =
+        wrong ? "int y = get_global_id(1); if (i >= n && y >= n) return;\nout[y * n + i] = 1;"
+              : "int y = get_global_id(1); if (i >= n || y >= n) return;\nout[y * n + i] = 1;";
+    enqueue_and_leave(prepare(TAKING("float"), body, 4, 32), NULL, (size_t[]){40, 40},
+                      (size_t[]){8, 8});
+}
+
+static void reversed_from_length(void) {
+    enqueue_floats("if (i < n) out[i] = in[n - i];", "if (i < n) out[i] = in[n - 1 - i];");
+}
+
+static void clamped_to_length(void) {
+    enqueue_floats("if (i < n) out[i] = in[clamp(i + 1, 0, n)];",
+                   "if (i < n) out[i] = in[clamp(i + 1, 0, n - 1)];");
+}
+
+static void groups_rounded_down(void) {
+    enqueue_rounded(TAKING("float"), "out[i] = in[get_group_id(0)];",
+                    (wrong ? COUNT : ROUNDED) / GROUP * sizeof(float), 0);
+}
+
+static void index_overflows(void) {
+    enqueue_and_leave(
+        prepare(TAKING("uchar"), wrong ? "out[0] = in[(short)i];" : "out[0] = in[i];", 60000, 0),
+        NULL, (size_t[]){60000, 0}, NULL);
+}
+
+static void packed_triples_unguarded(void) {
+    enqueue_rounded(TAKING("float3"), "out[i] = length(in[i]);",
+                    wrong ? 3 * sizeof(float) * COUNT : ROUNDED * sizeof(cl_float3), 0);
+}
+
 static void size_in_elements(void) {
     enqueue_rounded(TAKING("float"), "if (i < n) out[i] = in[i];",
                     wrong ? COUNT : COUNT * sizeof(float), COUNT);
@@ -209,6 +242,29 @@ static void image_pitch_in_pixels(void) {
     read_pixels(SIDE, wrong ? SIDE : SIDE * sizeof(cl_float4));
 }
 
+static void image_sides_swapped(void) {
+    static float pixels[SIDE][SIDE][4];
+    const cl_image_desc size = {
+        .image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = SIDE, .image_height = 1};
+    cl_mem image =
+        clCreateImage(context, 0, &(cl_image_format){CL_RGBA, CL_FLOAT}, &size, NULL, NULL);
+    clEnqueueReadImage(queue, image, CL_TRUE, (size_t[3]){0},
+                       (size_t[]){wrong ? 1 : SIDE, wrong ? SIDE : 1, 1}, 0, 0, pixels, 0, NULL,
+                       NULL);
+}
+
+/* A driver that refuses the image leaves only a suspicion, which the program's failure confirms. */
+static void new_image_pitch_in_pixels(void) {
+    static float pixels[SIDE][SIDE][4];
+    const cl_image_desc size = {.image_type = CL_MEM_OBJECT_IMAGE2D,
+                                .image_width = SIDE,
+                                .image_height = SIDE,
+                                .image_row_pitch = wrong ? SIDE : sizeof *pixels};
+    if (!clCreateImage(context, CL_MEM_COPY_HOST_PTR, &(cl_image_format){CL_RGBA, CL_FLOAT}, &size,
+                       pixels, NULL))
+        exit(EXIT_FAILURE);
+}
+
 /* ---- Image functions */
 
 #define NEAREST "const sampler_t plain = CLK_FILTER_NEAREST | CLK_ADDRESS_CLAMP;\n"
@@ -286,8 +342,14 @@ const test_case cause_cases[] = {
     OUTSIDE(guard_misses_neighbour, "work-item 999 reads in[1000]", "Clamp"),
     OUTSIDE(unsigned_index_wraps, "work-item 0 reads", "below zero"),
     OUTSIDE(loop_one_too_far, "work-item 0 reads in[1000]", "`<=`"),
-    OUTSIDE(guard_given_bytes, "in[1000]", "correct the count"),
-    OUTSIDE(size_in_elements, "in[250]", "Multiply it by 4"),
+    OUTSIDE(guard_given_bytes, "in[1000]", "the sizes that the kernel is given"),
+    OUTSIDE(guard_joined_by_or, "outside", "in any one dimension"),
+    OUTSIDE(reversed_from_length, "work-item 0 reads in[1000]", "`n - 1`"),
+    OUTSIDE(clamped_to_length, "work-item 999 reads in[1000]", "`n - 1`"),
+    OUTSIDE(groups_rounded_down, "in[15]", "all 16 groups"),
+    OUTSIDE(index_overflows, "in[-32768]", "overflows"),
+    OUTSIDE(packed_triples_unguarded, "in[750]", "cl_float3"),
+    OUTSIDE(size_in_elements, "in[250]", "multiply it by 4"),
     OUTSIDE(packed_triples, "in[750]", "cl_float3"),
     OUTSIDE(floats_for_longs, "in[500]", "long takes 8 bytes on the device"),
     OUTSIDE(struct_unpadded, "in[500]",
@@ -298,7 +360,7 @@ const test_case cause_cases[] = {
     OUTSIDE(vector_load_misaligned, "misaligned", "vload4"),
     OUTSIDE(vector_store_misaligned, "work-item 1 writes out[3] misaligned", "vstore2"),
     OUTSIDE(global_size_as_end, "work-item 1024 writes", "global offset"),
-    OUTSIDE(rows_unguarded, "(4,34,0)", "in dimension 1. Pass the true size, and guard"),
+    OUTSIDE(rows_unguarded, "(4,34,0)", "lets surplus work-items through in dimension 1"),
     OUTSIDE(stray_among_billions, "work-item 3000000000 reads in[3000]", "guard the line"),
     CASE(guarded_by_data, "none", "-"),
     CASE(macro_of_another_part, "none", "-"),
@@ -309,6 +371,8 @@ const test_case cause_cases[] = {
     OUTSIDE(pitch_in_elements, "row pitch is only 16", "Pitches count bytes"),
     OUTSIDE(image_width_in_bytes, "{256, 16, 1}", "count pixels, not bytes"),
     OUTSIDE(image_pitch_in_pixels, "host's row pitch", "Pitches count bytes"),
+    OUTSIDE(image_sides_swapped, "{1, 16, 1}", "width first"),
+    OUTSIDE(new_image_pitch_in_pixels, "only 16 bytes", "Pitches count bytes"),
     ADVISED(float_read_of_integers, "argument", "CL_UNORM_INT8, or a float", "read_imageui"),
     ADVISED(signed_read_in_helper, "argument", "read_imagei on photo", "read_imageui"),
     ADVISED(integer_write_of_floats, "argument", "holds CL_UNORM_INT8", "write_imagef"),
@@ -316,6 +380,6 @@ const test_case cause_cases[] = {
     CASE(unused_image_as_placeholder, "none", "-"),
     CASE(function_chosen_by_format, "none", "-"),
     ADVISED(flat_image_for_volume, "argument", "an image2d_t", "dimensions"),
-    OUTSIDE(stray_beside_image, "out[64]", "Multiply it by 4"),
+    OUTSIDE(stray_beside_image, "out[64]", "multiply it by 4"),
     {0},
 };

@@ -131,7 +131,7 @@ const test_case kernel_cases[] = {
     ADVISED(index_from_data, "out-of-bounds", "out[256]", "the values in in"),
     ADVISED(stray_behind_data, "out-of-bounds", "out[256]", "out holds 256 elements"),
     ADVISED(misaligned_behind_data, "out-of-bounds", "misaligned", "vstore2"),
-    ADVISED(local_size_in_elements, "out-of-bounds", "spare[16]", "Multiply it by 4"),
+    ADVISED(local_size_in_elements, "out-of-bounds", "spare[16]", "multiply it by 4"),
     CASE(variable_unset, "uninitialised", "work"),
     CASE(half_uploaded, "uninitialised", "128"),
     CASE(writes_read_only, "access-flags", "CL_MEM_READ_ONLY"),

@@ -190,6 +190,14 @@ static void staged_through_host(void) {
     finish_both(other, queue);
 }
 
+static void sent_while_used_in_place(void) {
+    cl_command_queue other = second_queue();
+    cl_mem data = clCreateBuffer(context, CL_MEM_USE_HOST_PTR, BYTES, other_host, NULL);
+    start(queue, wrong ? "a[i] = i;" : "b[i] = a[i];", data, filled(), 0, N);
+    clEnqueueWriteBuffer(other, filled(), CL_TRUE, 0, BYTES, other_host, 0, NULL, NULL);
+    clFinish(queue);
+}
+
 static void unmap_not_awaited(void) {
     cl_command_queue other = second_queue();
     cl_mem data = filled();
@@ -272,6 +280,7 @@ const test_case order_cases[] = {
     CASE(sub_buffers_overlap, "race", "through a"),
     CASE(rectangles_overlap, "race", "after clEnqueueWriteBufferRect"),
     CASE(staged_through_host, "race", "reads host memory"),
+    CASE(sent_while_used_in_place, "race", "reads host memory"),
     CASE(unmap_not_awaited, "race", "after clEnqueueUnmapMemObject"),
     CASE(ordered_by_user_event, "race", "after clEnqueueCopyBuffer"),
     CASE(long_chain_broken, "race", "after clEnqueueFillBuffer"),

@@ -28,13 +28,20 @@ typedef struct pointer_place {
     uint64_t start, array_bytes;
 } pointer_place;
 
+/* What helps to tell why an access lies outside its array. */
+typedef struct stray_signs {
+    uint64_t reach;      /* the bytes from the pointer on that the launch would need */
+    unsigned unguarded;  /* a bit for each dimension in which further work-items would go further */
+    bool is_conditional; /* some work-items of a wider launch would be turned away */
+    bool is_shifted;     /* it would stay inside without the constant that is added to its index */
+    bool is_per_group;   /* each group has one address for it, or one work-item */
+    bool overflows;      /* an index of 32 bits or fewer wraps round on the way to it */
+} stray_signs;
+
 typedef struct pointer_strays {
     access_example outside, misaligned;
     unsigned alignment; /* that the misaligned access needs */
-    /* The rest helps to tell why an access lies beyond its array's end. */
-    uint64_t reach;     /* the bytes from the pointer on that the launch would need */
-    unsigned unguarded; /* a bit for each dimension in which further work-items would go further */
-    bool is_shifted;    /* it would stay inside without the constant that is added to its index */
+    stray_signs signs;
 } pointer_strays;
 
 /* `places` and `results` go by parameter. It adds to `work`, as a footprint set counts it, and

@@ -69,12 +69,14 @@ static bool is_exact_use(const array_access *access, unsigned origin) {
  * to come from unrolling. */
 static bool is_shifted(interpreter *run, const array_access *stray, pointer_place place) {
     const linear_form *offset = stray->offset;
-    uint64_t ids = 0;
-    for (unsigned d = 0; d < 3; d++)
-        ids |= run->groups[d]->roots | run->locals[d]->roots;
     wide step = UNBOUNDED;
-    for (const form_term *each = offset->terms; each < offset->terms + offset->count; each++)
-        step = each->atom->roots & ids ? wide_min(step, wide_abs(each->factor)) : step;
+    for (unsigned d = 0; d < 3; d++) {
+        const int64_t factor =
+            form_factor(offset, run->grid->local[d] > 1 ? run->locals[d] : run->groups[d]);
+        if (factor < 0)
+            return false;
+        step = factor ? wide_min(step, factor) : step;
+    }
     bool is_in_loop = false;
     for (const branch_path *each = stray->path; each; each = each->parent)
         is_in_loop |= each->starts_loop;
@@ -83,26 +85,32 @@ static bool is_shifted(interpreter *run, const array_access *stray, pointer_plac
            end_of(run, stray, &ALWAYS) - offset->constant + place.start <= (wide)place.array_bytes;
 }
 
-static void measure_reach(interpreter *run, const array_access *stray, pointer_place place,
-                          pointer_strays *result) {
-    wide reach = (wide)result->outside.offset + 1;
+static bool is_per_group(interpreter *run, const array_access *stray) {
+    const range items =
+        solver_range(&run->algebra, form_of(&run->algebra, run->locals[0]), stray->when);
+    return run->grid->dimensions == 1 && run->grid->local[0] > 1 &&
+           form_factor(stray->offset, run->groups[0]) &&
+           (!form_factor(stray->offset, run->locals[0]) || items.low == items.high);
+}
+
+static uint64_t find_reach(interpreter *run, const array_access *stray, int64_t offset) {
+    wide reach = (wide)offset + 1;
     for (size_t i = 0; i < run->access_count; i++)
         if (is_exact_use(&run->accesses[i], stray->origin))
             reach = wide_max(reach, end_of(run, &run->accesses[i], &ALWAYS));
-    result->reach = (uint64_t)wide_max(wide_min(reach, INT64_MAX), 0);
-    result->is_shifted = is_shifted(run, stray, place);
+    return (uint64_t)wide_max(wide_min(reach, INT64_MAX), 0);
 }
 
 /* A guard that turns nobody away leaves no trace in the analysis of the real launch. So this runs a
  * far wider launch, and looks whether the later half of its groups gets further than the earlier.
  */
-static bool is_unguarded(interpreter *real, const analysed_launch *launch,
-                         const array_access *stray, unsigned dimension) {
+static void test_guard(interpreter *real, const analysed_launch *launch, const array_access *stray,
+                       unsigned dimension, stray_signs *signs) {
     grid wider = *launch->grid;
     const uint64_t items = product_or_max(wider.global);
     const wide half = (wide)wider.groups[dimension] * max_u64(WIDE_LAUNCH_ITEMS / items / 2, 1);
     if (2 * half * wider.local[dimension] > INT64_MAX)
-        return false;
+        return;
     wider.groups[dimension] = (uint64_t)(2 * half);
     wider.global[dimension] = wider.groups[dimension] * wider.local[dimension];
     interpreter run = {0};
@@ -114,15 +122,16 @@ static bool is_unguarded(interpreter *real, const analysed_launch *launch,
         if (each->origin != stray->origin || !each->offset ||
             each->location.line != stray->location.line)
             continue;
+        signs->is_conditional |=
+            each->when != &ALWAYS && each->when->roots & run.groups[dimension]->roots;
         const condition *is_later = condition_nonnegative(
             algebra, form_plus(algebra, form_of(algebra, run.groups[dimension]), -half));
         grows = end_of(&run, each, is_later) > end_of(&run, each, condition_not(algebra, is_later));
     }
-    grows &= !algebra->gave_up;
+    signs->unguarded |= (unsigned)(grows && !algebra->gave_up) << dimension;
     real->algebra.work += algebra->work;
     interpreter_check(real, !algebra->lacks_memory);
     interpreter_finish(&run);
-    return grows;
 }
 
 spw_status analysis_find_strays(const analysed_launch *launch, const pointer_place *places,
@@ -140,9 +149,12 @@ spw_status analysis_find_strays(const analysed_launch *launch, const pointer_pla
             own->alignment = each->alignment;
         if (own->outside.is_found || !find_outside(&run, each, place, &own->outside))
             continue;
-        measure_reach(&run, each, place, own);
+        own->signs = (stray_signs){.reach = find_reach(&run, each, own->outside.offset),
+                                   .is_shifted = is_shifted(&run, each, place),
+                                   .is_per_group = is_per_group(&run, each),
+                                   .overflows = each->blame.doubt == DOUBT_OVERFLOW};
         for (unsigned d = 0; d < launch->grid->dimensions; d++)
-            own->unguarded |= (unsigned)is_unguarded(&run, launch, each, d) << d;
+            test_guard(&run, launch, each, d, &own->signs);
     }
     *work += run.algebra.work;
     spw_status status = run.algebra.lacks_memory ? fail_no_memory() : SPW_OK;

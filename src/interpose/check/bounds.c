@@ -72,21 +72,33 @@ static void report_misaligned(const checked_launch *launch, const spw_parameter 
     text_free(&fix);
 }
 
-static stray_access describe_stray(const checked_launch *launch, const spw_parameter *pointer,
-                                   pointer_place place, const pointer_strays *found) {
-    const launch_shape *shape = &launch->shape;
+static stray_access describe_stray(const checked_launch *launch, const examined_launch *examined,
+                                   size_t index, const pointer_strays *found) {
+    const kernel_description *kernel = &examined->kernel->description;
+    const spw_parameter *pointer = &kernel->parameters[index].info;
+    const pointer_place place = place_of(&launch->kernel->arguments[index]);
+    const grid *grid = &examined->grid;
+    const stray_signs *signs = &found->signs;
+    /* A guard whose count is far too large turns away no work-item even of the wider launch. */
+    const substring line = diagnose_at(launch, pointer, found->outside.line).source_line;
+    const bool has_test = line.length && (memmem(line.start, line.length, "if (", 4) ||
+                                          memmem(line.start, line.length, "if(", 3));
     return (stray_access){pointer->name,
                           pointer->type_name,
                           pointer->element_bytes,
                           place.array_bytes - place.start,
                           found->outside.offset,
-                          product_or_max(shape->global),
-                          .reach = found->reach,
-                          .dimensions = (unsigned)shape->dimensions,
-                          .unguarded = found->unguarded,
-                          .is_shifted = found->is_shifted,
+                          product_or_max(grid->global),
+                          .reach = signs->reach,
+                          .group_items = product_or_max(grid->local),
+                          .dimensions = grid->dimensions,
+                          .unguarded = signs->unguarded,
+                          .is_conditional = signs->is_conditional || has_test,
+                          .is_shifted = signs->is_shifted,
+                          .is_per_group = signs->is_per_group && kernel->traits.uses_groups,
+                          .overflows = signs->overflows,
                           .has_global_offset =
-                              shape->offset[0] || shape->offset[1] || shape->offset[2]};
+                              grid->offset[0] || grid->offset[1] || grid->offset[2]};
 }
 
 static void report_outside(const checked_launch *launch, const spw_parameter *pointer,
@@ -103,7 +115,7 @@ static void report_outside(const checked_launch *launch, const spw_parameter *po
 }
 
 /* One wrong size sends the launch beyond all arrays alike, so each cause is reported once. */
-static uint64_t report_strays(const checked_launch *launch, const pointer_place *places,
+static uint64_t report_strays(const checked_launch *launch, const examined_launch *examined,
                               const pointer_strays *found) {
     uint64_t reported = 0;
     unsigned causes = 0;
@@ -112,7 +124,7 @@ static uint64_t report_strays(const checked_launch *launch, const pointer_place 
         if (found[i].misaligned.is_found) {
             report_misaligned(launch, pointer, &found[i]);
         } else if (found[i].outside.is_found) {
-            const stray_access stray = describe_stray(launch, pointer, places[i], &found[i]);
+            const stray_access stray = describe_stray(launch, examined, i, &found[i]);
             const unsigned cause = 1U << stray_find_cause(&stray);
             if (!(causes & cause))
                 report_outside(launch, pointer, &found[i].outside, &stray);
@@ -160,7 +172,7 @@ uint64_t bounds_check(const checked_launch *launch, const examined_launch *exami
     if (!places || !found ||
         analysis_find_strays(&examined->analysed, places, found, &examined->kernel->account.work)) {
         report_gap(launch->kernel->name, "not analysed: out of memory");
-    } else if (!(reported = report_strays(launch, places, found))) {
+    } else if (!(reported = report_strays(launch, examined, found))) {
         suspect_layouts(launch, places);
         *remembered = hash;
     }

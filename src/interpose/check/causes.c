@@ -32,17 +32,23 @@ static uint64_t needed_elements(const stray_access *self) {
     return self->reach ? divide_up(self->reach, self->element_bytes) : self->items;
 }
 
+/* Whether the launch may have been rounded up to whole groups from so many elements. */
+static bool is_rounded_from(const stray_access *self, uint64_t elements) {
+    return self->unguarded && needed_elements(self) - elements < self->group_items;
+}
+
 /* The size that the host seems to give each element, if that is less than the device's, or else 0.
- * A launch may be rounded up, which hides the count, but a size that holds no whole number of the
- * device's elements is telling enough. */
+ * Rounding hides the count of elements, and is believed only if it cannot explain the access alone.
+ */
 static uint64_t host_element_bytes(const stray_access *self) {
-    if (self->element_bytes < 2)
+    const uint64_t element = self->element_bytes, bytes = self->bytes;
+    if (element < 2 || !bytes)
         return 0;
-    const uint64_t count = needed_elements(self), each = divide_up(self->bytes, count);
-    const bool is_telling =
-        self->bytes == each * count || (self->bytes % self->element_bytes != 0 &&
-                                        self->bytes % each == 0 && self->bytes / each > count / 2);
-    return is_telling && each < self->element_bytes ? each : 0;
+    const uint64_t count = needed_elements(self), each = divide_up(bytes, count);
+    const bool is_likely =
+        bytes == each * count || (bytes % element != 0 && bytes / each > count / 2) ||
+        (is_rounded_from(self, bytes / each) && !is_rounded_from(self, bytes / element));
+    return is_likely && bytes % each == 0 && each < element ? each : 0;
 }
 
 static bool is_below_zero(const stray_access *self) {
@@ -54,6 +60,8 @@ static bool is_below_zero(const stray_access *self) {
 stray_cause stray_find_cause(const stray_access *self) {
     if (self->index_source)
         return CAUSE_DATA;
+    if (self->overflows && self->offset <= INT8_MIN * (int64_t)max_u64(self->element_bytes, 1))
+        return CAUSE_OVERFLOW;
     if (is_below_zero(self))
         return CAUSE_BELOW_ZERO;
     const uint64_t each = host_element_bytes(self), components = components_of(self->type);
@@ -65,6 +73,8 @@ stray_cause stray_find_cause(const stray_access *self) {
         return CAUSE_LAYOUT;
     if (each && components > 1 && each * (components + (components == 3)) == element)
         return CAUSE_VECTOR_COUNT;
+    if (self->is_per_group)
+        return CAUSE_GROUP_COUNT;
     if (self->is_shifted)
         return self->has_global_offset && self->unguarded ? CAUSE_GLOBAL_OFFSET
                                                           : CAUSE_SHIFTED_INDEX;
@@ -96,13 +106,16 @@ void layout_append_fix(const char *type, uint64_t device_bytes, uint64_t host_by
 }
 
 static void append_missing_guard(const stray_access *self, text *fix) {
-    text_printf(fix, "Nothing keeps surplus work-items from this line");
+    text_printf(fix, self->is_conditional
+                         ? "The test before this access lets surplus work-items through"
+                         : "Nothing keeps surplus work-items from this line");
     if (self->dimensions > 1 && __builtin_popcount(self->unguarded) == 1)
         text_printf(fix, " in dimension %d", __builtin_ctz(self->unguarded));
     text_printf(fix,
-                ". Pass the true size, and guard the line with a test such as `if (i < n)`; or "
-                "create %s with %" PRIu64 " bytes.",
-                self->name, self->reach);
+                self->is_conditional
+                    ? ". It must turn away every id that passes the true size, in any one dimension"
+                    : ". Pass the true size, and guard the line with a test such as `if (i < n)`");
+    text_printf(fix, "; or create %s with %" PRIu64 " bytes.", self->name, self->reach);
 }
 
 static void append_too_short(const stray_access *self, uint64_t elements, text *fix) {
@@ -113,9 +126,10 @@ static void append_too_short(const stray_access *self, uint64_t elements, text *
                     self->name, self->items);
     else if (self->reach)
         text_printf(fix,
-                    "The launch's sizes and arguments need %" PRIu64 " bytes of %s. Create it that "
-                    "large, or correct the count or the row length that the kernel is given.",
-                    self->reach, self->name);
+                    "Check the index and the sizes that the kernel is given: the length of a row, "
+                    "the order of the dimensions, a window at the edge, and that vloadN counts "
+                    "whole vectors. If they are right, create %s with %" PRIu64 " bytes.",
+                    self->name, self->reach);
     else if (self->element_bytes)
         text_printf(fix,
                     "%s holds %" PRIu64
@@ -133,19 +147,31 @@ void stray_append_fix(const stray_access *self, text *fix) {
     const uint64_t elements = self->bytes / max_u64(self->element_bytes, 1);
     const int type_length = (int)strcspn(self->type, "*");
     switch (stray_find_cause(self)) {
+    case CAUSE_OVERFLOW:
+        text_printf(
+            fix, "The index overflows its type and turns negative. Compute it in size_t or long.");
+        break;
     case CAUSE_BELOW_ZERO:
-        text_printf(fix,
-                    "The index falls below zero. Clamp it, or leave out the work-items at that "
-                    "edge. Test before subtracting, since an unsigned index wraps round.");
+        text_printf(fix, "The index falls below zero. Clamp it, leave out the work-items at that "
+                         "edge, or add the length before a `%%`. Test before subtracting, since an "
+                         "unsigned index wraps round.");
         break;
     case CAUSE_SIZE_IN_ELEMENTS:
         text_printf(fix,
-                    "The size of %s seems to count elements, but must count bytes. Multiply it by "
-                    "%" PRIu64 ", the size of %.*s.",
-                    self->name, self->element_bytes, type_length, self->type);
+                    "The launch uses one %.*s for each byte of %s. If that size counts elements, "
+                    "multiply it by %" PRIu64 ". Otherwise the global size or a count was given in "
+                    "bytes, or the data is really uchar.",
+                    type_length, self->type, self->name, self->element_bytes);
+        break;
+    case CAUSE_GROUP_COUNT:
+        text_printf(fix,
+                    "Each group uses one element here. Index %s by get_group_id, and give it room "
+                    "for all %" PRIu64 " groups, rounding their number up.",
+                    self->name, self->items / self->group_items);
         break;
     case CAUSE_LAYOUT:
         layout_append_fix(self->type, self->element_bytes, host_element_bytes(self), fix);
+        text_printf(fix, " If the two types do agree, %s is too short.", self->name);
         break;
     case CAUSE_VECTOR_COUNT:
         text_printf(
@@ -170,7 +196,8 @@ void stray_append_fix(const stray_access *self, text *fix) {
     case CAUSE_ONE_TOO_MANY:
         text_printf(fix,
                     "Exactly one element too many is used, since the last index of %s is %" PRId64
-                    ". Look for a `<=`, a count that is one too high, or a buffer one too short.",
+                    ". Look for a `<=`, for `n` in place of `n - 1`, or for a buffer that is one "
+                    "too short.",
                     self->name, (int64_t)elements - 1);
         break;
     case CAUSE_DATA:

@@ -13,19 +13,21 @@ typedef struct stray_access {
     uint64_t items;           /* of the launch, or for local memory of one group */
     const char *index_source; /* NULL, or an array whose values the kernel uses as indices */
     bool is_local;
-    /* Only the analysis knows these. See pointer_strays. */
-    uint64_t reach;
+    /* Only the analysis knows the rest, most of which stray_signs explains. */
+    uint64_t reach, group_items;
     unsigned dimensions, unguarded;
-    bool is_shifted, has_global_offset;
+    bool is_conditional, is_shifted, is_per_group, overflows, has_global_offset;
 } stray_access;
 
 typedef enum stray_cause {
+    CAUSE_OVERFLOW,
     CAUSE_BELOW_ZERO,
     CAUSE_SIZE_IN_ELEMENTS,
     CAUSE_LAYOUT,
     CAUSE_VECTOR_COUNT,
     CAUSE_GLOBAL_OFFSET,
     CAUSE_SHIFTED_INDEX,
+    CAUSE_GROUP_COUNT,
     CAUSE_NO_GUARD,
     CAUSE_ONE_TOO_MANY,
     CAUSE_DATA,

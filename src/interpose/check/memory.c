@@ -222,6 +222,26 @@ static cl_mem CL_API_CALL create_sub_buffer(cl_mem buffer, cl_mem_flags flags,
     return part;
 }
 
+static cl_mem CL_API_CALL create_image(cl_context context, cl_mem_flags flags,
+                                       const cl_image_format *format, const cl_image_desc *shape,
+                                       void *host, cl_int *code) {
+    cl_mem image = tracked.clCreateImage(context, flags, format, shape, host, code);
+    if (shape && host)
+        region_check_new_image(image, shape->image_width, shape->image_row_pitch);
+    return image;
+}
+
+static cl_mem CL_API_CALL create_flat_image(cl_context context, cl_mem_flags flags,
+                                            const cl_image_format *format, size_t width,
+                                            size_t height, size_t row_pitch, void *host,
+                                            cl_int *code) {
+    cl_mem image =
+        tracked.clCreateImage2D(context, flags, format, width, height, row_pitch, host, code);
+    if (host)
+        region_check_new_image(image, width, row_pitch);
+    return image;
+}
+
 static void *CL_API_CALL allocate_svm(cl_context context, cl_svm_mem_flags flags, size_t bytes,
                                       cl_uint alignment) {
     void *pointer =
@@ -269,6 +289,8 @@ void check_memory(cl_icd_dispatch *table) {
     table->clCreateBuffer = create_buffer;
     table->clCreateBufferWithProperties = create_buffer_with;
     table->clCreateSubBuffer = create_sub_buffer;
+    table->clCreateImage = create_image;
+    table->clCreateImage2D = create_flat_image;
     table->clSVMAlloc = allocate_svm;
     table->clSVMFree = free_svm;
     table->clEnqueueSVMFree = enqueue_svm_free;

@@ -154,6 +154,8 @@ bool svm_admit(const void *pointer, size_t bytes);
 /* ---- regions.c */
 
 bool memory_admit_span(const object *self, span part);
+/* `image` is NULL if the driver has refused it. */
+void region_check_new_image(cl_mem image, size_t width, size_t row_pitch);
 /* For a use of a known buffer or image. */
 bool region_admit(const submission *call, const memory_use *use);
 

@@ -195,6 +195,9 @@ static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when, event_
     object *known = object_as(event, EVENT);
     if (known)
         known->is_borrowed = true;
+    if (known && order_has_choices() && order_is_open(checked(known)->command))
+        report_gap(NULL, "a command whose event has a callback counts as waited for, so its races "
+                         "with later commands are not found");
     pending_settle_event(event);
     unlock();
     return tracked.clSetEventCallback(event, when, function, user);

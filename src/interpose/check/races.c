@@ -286,6 +286,10 @@ static open_use *add_part(open_command *self, const object *memory, uint64_t off
     const char *noun = memory->kind == SVM                 ? "shared memory"
                        : memory->memory.type == KIND_IMAGE ? "an image"
                                                            : "a buffer";
+    const tracked_memory *root = &memory->memory.root->memory;
+    if (root->type == KIND_BUFFER && root->flags & CL_MEM_USE_HOST_PTR)
+        return add_box(self, HOST_MEMORY, noun,
+                       (uintptr_t)root->host_pointer + memory->memory.origin + offset, box, writes);
     return add_box(self, root_state(memory)->id, noun, memory->memory.origin + offset, box, writes);
 }
 

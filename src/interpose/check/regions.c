@@ -3,6 +3,9 @@
  */
 #include "interpose/check/objects.h"
 
+#define PITCH_FIX                                                                                  \
+    "Pitches count bytes, not elements or pixels. Give the distance from one row to the next."
+
 enum {
     LARGEST_ELEMENT_BYTES = 16
 };
@@ -47,9 +50,7 @@ static bool admit_nonempty(const size_t *region) {
 static bool admit_pitches(const char *side, uint64_t row_bytes, const size_t *region,
                           box_pitches pitches) {
     if (pitches.row < row_bytes) {
-        report(&(diagnosis){OUT_OF_BOUNDS, .fix =
-                                               "Pitches count bytes, not elements or pixels. Give "
-                                               "the distance from one row to the next."},
+        report(&(diagnosis){OUT_OF_BOUNDS, .fix = PITCH_FIX},
                "%s has the region {%zu, %zu, %zu} with rows of %" PRIu64
                " bytes, but the %s row pitch is only %" PRIu64 " (CL_INVALID_VALUE)",
                current_call->name, region[0], region[1], region[2], row_bytes, side, pitches.row);
@@ -85,18 +86,25 @@ static bool counts_all_in_bytes(const memory_use *use) {
     return false;
 }
 
+/* Whether the box would be whole rows of the buffer with its width and its height exchanged. */
+static bool is_transposed(const memory_use *use) {
+    const uint64_t each = use->pitches.row / use->region[1];
+    return use->region[0] != use->region[1] && each && each <= LARGEST_ELEMENT_BYTES &&
+           each * use->region[1] == use->pitches.row &&
+           multiply_or_max(use->region[0] / each, use->pitches.row) <= use->memory->memory.bytes;
+}
+
 static bool admit_box(const memory_use *use) {
     const object *self = use->memory;
     const size_t *origin = use->origin, *region = use->region;
     if (use->bytes.end <= self->memory.bytes)
         return admit_pitches("buffer's", region[0], region, use->pitches);
     report(&(diagnosis){OUT_OF_BOUNDS, .other_site = self->site, .other_role = "created",
-                        .fix = counts_all_in_bytes(use)
+                        .fix = counts_all_in_bytes(use) && !is_transposed(use)
                                    ? "Only the first value of a region or an origin counts bytes. "
                                      "Give the second in rows, and the third in slices."
-                                   : "Keep origin + region within the buffer's rows, and compare "
-                                     "the pitches with its layout. Only the first value of each "
-                                     "counts bytes."},
+                                   : "Keep origin + region within the buffer. Each gives the width "
+                                     "in bytes first, and then the height in rows."},
            "%s has the region {%zu, %zu, %zu} at {%zu, %zu, %zu} with rows %" PRIu64
            " bytes apart, which ends at byte %" PRIu64 ", but the buffer has only %" PRIu64
            " (CL_INVALID_VALUE)",
@@ -112,8 +120,9 @@ static bool admit_pixels(const memory_use *use) {
         const uint64_t end = add_or_max(origin[d], region[d]), each = image->pixel_bytes;
         if (end <= all[d])
             continue;
-        const bool counts_bytes =
-            each > 1 && region[d] % each == 0 && end / each <= all[d] && end / 3 * 2 > all[d];
+        const bool is_swapped = region[0] <= all[1] && region[1] <= all[0] && d < 2;
+        const bool counts_bytes = !is_swapped && each > 1 && region[d] % each == 0 &&
+                                  end / each <= all[d] && end / 3 * 2 > all[d];
         report(&(diagnosis){OUT_OF_BOUNDS, .other_site = use->memory->site, .other_role = "created",
                             .fix = counts_bytes
                                        ? "An image's origin and region count pixels, not "
@@ -127,6 +136,16 @@ static bool admit_pixels(const memory_use *use) {
         return false;
     }
     return true;
+}
+
+/* Some drivers accept such an image. Of one that was refused, the size of a pixel is not known. */
+void region_check_new_image(cl_mem image, size_t width, size_t row_pitch) {
+    const uint64_t row_bytes =
+        image ? multiply_or_max(width, image_size(image, CL_IMAGE_ELEMENT_SIZE)) : 0;
+    if (row_pitch && (image ? row_pitch < row_bytes : row_pitch <= width))
+        report(&(diagnosis){OUT_OF_BOUNDS, image ? PROVEN : SUSPECT, .fix = PITCH_FIX},
+               "%s has a row pitch of only %zu bytes for rows of %zu pixels", current_call->name,
+               row_pitch, width);
 }
 
 bool region_admit(const submission *call, const memory_use *use) {
