@@ -87,7 +87,7 @@ static void clamped_to_length(void) {
 
 static void groups_rounded_down(void) {
     enqueue_rounded(TAKING("float"), "out[i] = in[get_group_id(0)];",
-                    (wrong ? COUNT : ROUNDED) / GROUP * sizeof(float), 0);
+                    (size_t)(wrong ? COUNT : ROUNDED) / GROUP * sizeof(float), 0);
 }
 
 static void index_overflows(void) {

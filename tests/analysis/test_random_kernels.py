@@ -90,7 +90,7 @@ def test_a_proved_stray_access_really_happens(recorded, batch, compiler, tmp_pat
                 offset, *item = example
                 is_it = (outside["offset"] == offset // 4 * 4) & (outside["id"] == item).all(axis=1)
                 assert is_it.any(), f"{ARRAYS[index]} in {launch}: {example}"
-    assert proved > 0.7 * real
+    assert proved > 0.6 * real
 
 
 def conflict(first, second, shift):

@@ -103,6 +103,35 @@ def test_without_oclgrind_the_host_is_still_checked(check):
     assert "install Oclgrind" in notes(report)
 
 
+def test_a_proved_stray_needs_no_oclgrind_and_names_its_line(check):
+    report = check("guard_one_too_wide", SPILLWAY_OCLGRIND="/nowhere")
+    (finding,) = report["findings"]
+    place = (finding["argument"], finding["kernel_line"], finding["kernel_source"])
+    assert place == ("in", 3, "if (i <= n) out[i] = in[i];")
+    assert report["replayed"] == 0
+
+
+@needs_oclgrind
+def test_a_stray_that_is_proved_and_replayed_counts_once(check):
+    report = check("index_below_zero")
+    assert ([finding["times"] for finding in report["findings"]], report["replayed"]) == ([1], 1)
+
+
+def test_a_race_names_the_places_of_both_commands(check):
+    (finding,) = check("read_without_event", "--host-only")["findings"]
+    places = [finding[key]["function"] for key in ("related_place", "place")]
+    assert (places, finding["kernel"], finding["argument"]) == (["start", "read_all"], "work", "a")
+
+
+def test_without_the_analysis_a_launch_may_write_any_of_its_buffers(check):
+    for variant in ("wrong", "mended"):
+        report = check("halves_overlap", "--host-only", variant=variant, SPILLWAY_CLANG="")
+        assert report["findings"] == []
+        assert_mentions(notes(report), "not analysed", "cannot tell their bytes apart")
+    report = check("upload_only_flushed", "--host-only", SPILLWAY_CLANG="")
+    assert [finding["class"] for finding in report["findings"]] == ["race"]
+
+
 def test_a_recorded_device_lends_its_limits(check, tmp_path):
     small = {"id": "opencl:3", "name": "Pocket GPU", "global_bytes": 1 << 30, "local_bytes": 512}
     (tmp_path / "gpu.json").write_text(json.dumps({"devices": [small]}))
