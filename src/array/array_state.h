@@ -60,7 +60,8 @@ typedef struct array_state {
     size_t buffer_count, buffer_capacity;
     char name[64]; /* of a parameter that the array was bound to, for the trace */
     uint64_t bytes_to_device, bytes_from_device;
-    bool has_run_tiles;     /* since the runtime last cleared this */
+    /* A tile has run on the array. For a region, each check for stray pointers resets it. */
+    bool has_run_tiles;
     bool traffic_unknown;   /* as in spw_array_info */
     uint64_t crossed_bytes; /* in passes that the bus limits, the present one included */
     spw_place last_place;

@@ -129,7 +129,7 @@ spw_status spw_region_create(spw_context *context, uint64_t bytes, spw_sharing s
     if (!context || !region || (unsigned)sharing > SPW_SHARING_EMULATED)
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_region_create needs a context, an spw_sharing and room for the region");
-    if (bytes == 0 || bytes > MAX_ARRAY_BYTES - HEADER_BYTES)
+    if (bytes == 0 || bytes > MAX_ARRAY_BYTES - HEADER_BYTES - SLACK_BYTES)
         return fail(SPW_ERROR_ARGUMENT, "a region needs at least 1 byte, and less than 2^50");
     spw_status status = context_need_any_device(context);
     if (!status)
@@ -139,7 +139,8 @@ spw_status spw_region_create(spw_context *context, uint64_t bytes, spw_sharing s
     spw_region *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
-    *self = (spw_region){context, .bytes = HEADER_BYTES + bytes, .used = HEADER_BYTES};
+    *self =
+        (spw_region){context, .bytes = HEADER_BYTES + bytes + SLACK_BYTES, .used = HEADER_BYTES};
     status = take_memory(self, sharing);
     if (status) {
         free(self);
@@ -207,9 +208,12 @@ spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
     self->access = mode;
     if (mode == SPW_ACCESS_OVERWRITE)
         self->used = HEADER_BYTES;
-    if (mode != SPW_ACCESS_READ)
+    if (mode != SPW_ACCESS_READ) {
         *(region_header *)self->memory = (region_header){.host_root = (uintptr_t)first,
-                                                         .offsets = self->bytes - HEADER_BYTES + 1};
+                                                         .offsets = region_capacity(self) + 1,
+                                                         .magic = REGION_MAGIC};
+        memset(first + region_capacity(self), 0, SLACK_BYTES);
+    }
     if (root)
         *root = self->used > HEADER_BYTES ? first : NULL;
     return SPW_OK;
@@ -243,10 +247,10 @@ spw_status spw_region_allocate(spw_region *self, size_t bytes, void **memory) {
                     "acquire the region with SPW_ACCESS_WRITE before allocating");
     /* A type's size is a multiple of its alignment. */
     uint64_t start = round_up(self->used, min_u64(bytes & -bytes, MOST_ALIGNMENT));
-    if (add_or_max(start, bytes) > self->bytes)
+    if (add_or_max(start, bytes) > self->bytes - SLACK_BYTES)
         return fail(SPW_ERROR_HOST_MEMORY,
                     "the region of %s is full: %s do not fit what is left; create a larger one",
-                    sized(self->bytes - HEADER_BYTES).text, sized(bytes).text);
+                    sized(region_capacity(self)).text, sized(bytes).text);
     self->used = start + bytes;
     *memory = memset(self->memory + start, 0, bytes);
     return SPW_OK;

@@ -140,13 +140,15 @@ static spw_status check_region(const spw_context *context, size_t first, size_t 
                                const use *use) {
     spw_array *array = array_of(use->array);
     array->state.has_run_tiles = false;
-    spw_status status = array->region_hooks->check_pointers(array->region, use->name);
-    if (!status)
-        return SPW_OK;
-    size_t last = depth - 1;
-    while (!launch_use_of(context->chain[last], use->array))
-        last--;
-    return name_span(context->chain[first], context->chain[last], status);
+    size_t last = first;
+    bool is_written = false;
+    for (size_t k = first; k < depth; k++) {
+        const struct use *each = launch_use_of(context->chain[k], use->array);
+        last = each ? k : last;
+        is_written |= each && each->writes;
+    }
+    spw_status status = array->region_hooks->check_pointers(array->region, use->name, is_written);
+    return status ? name_span(context->chain[first], context->chain[last], status) : SPW_OK;
 }
 
 /* Looks for stray pointers before the launches of a pass retire, so that their results are

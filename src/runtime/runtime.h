@@ -110,8 +110,9 @@ MUST_CHECK spw_status delegate_unite(spw_context *context, bool *flag);
 /* What the runtime asks of a shared region. The device must be drained for the first two. */
 typedef struct region_hooks {
     /* Fails if a kernel has given SPW_AT a pointer outside the region since the last check. Call it
-     * after a pass has run tiles on the region, which `parameter` names in the message. */
-    spw_status (*check_pointers)(spw_region *region, const char *parameter);
+     * after a pass has run tiles on the region, which `parameter` names in the message. If the
+     * pass has written the region, this also fails for a store just past the region's end. */
+    spw_status (*check_pointers)(spw_region *region, const char *parameter, bool is_written);
     /* Forgets such a pointer without a failure. */
     spw_status (*forget_stray)(spw_region *region);
     void (*free)(spw_region *region);

@@ -106,11 +106,10 @@ static spw_status read_dirty(const pool *pool, const array_state *state, span by
 }
 
 /* A sample runs on stale and made-up values, so a stray pointer in it proves nothing, and recording
- * it would look like a write to a region that is only read. So the copy of a region gets a record
- * that is taken already. */
+ * it would look like a write to a region that is only read. SPW_AT records only the first stray
+ * pointer, so the sample's copy of the region is made to look as if it had recorded one. */
 static void fill_stray_record(span bytes, char *to) {
-    const span record = span_overlap(
-        bytes, (span){offsetof(region_header, stray), offsetof(region_header, padding)});
+    const span record = span_overlap(bytes, STRAY_RECORD);
     if (!span_is_empty(record))
         memset(to + (record.begin - bytes.begin), 1, span_bytes(record));
 }

@@ -21,12 +21,18 @@ typedef struct region_header {
     uint64_t host_root;
     uint64_t offsets; /* how many offsets from the root are valid; one past the end is among them */
     stray_pointer stray;
-    char padding[96];
+    uint64_t magic; /* REGION_MAGIC, by which SPW_AT knows that it was given a root */
+    char padding[88];
     /* The zeros to which SPW_AT leads in place of a stray pointer, since an OpenCL kernel cannot
      * stop itself. They come last, so that a larger node runs on into the region, which has room
      * for it, and spares the fields above. */
     char decoy[896];
 } region_header;
+
+#define REGION_MAGIC 0x8d5f3ae1c7629b47
+
+/* The bytes of a region that hold its stray_pointer. */
+#define STRAY_RECORD ((span){offsetof(region_header, stray), offsetof(region_header, magic)})
 
 /* The macro that is 1 where SPW_AT records a stray pointer. */
 #define RECORDS_STRAYS "SPW_RECORDS_STRAYS"

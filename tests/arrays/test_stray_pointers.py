@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from spillway import ArgumentError
+from spillway import ArgumentError, Error
 from spillway._abi import Access, Assurance, Sharing
 from tests.support import c_api, paths
 from tests.support.c_api import Region, records_at
@@ -157,6 +157,49 @@ def test_the_bounds_are_exact(context, device, mode):
         assert_mentions(message, f"pointer {stray:#x},")
         assert ("does not hold" in message) == (stray != 2**64 - 1)
         assert measure(0, root, root + 999, root + 1000) == [-1, 0, 999, 1000]
+
+
+@pytest.mark.parametrize("nbytes", [1000, 63 * KIB])
+def test_the_end_reads_as_zeros_and_a_store_there_fails(context, device, mode, nbytes):
+    source = """// spillway: overwrite sum[i0]
+    kernel void edge(global uchar *bytes, global int *sum, ulong end, int stored) {
+        global uchar *past = SPW_AT(bytes, (global uchar *)end);
+        int total = past[-1];
+        for (int i = 0; i < 896; i++) total += past[i];
+        sum[get_global_id(0)] = total;
+        if (stored) past[895] = stored;
+    }
+    """
+    region, kernel = Region(context, nbytes, mode), load_kernel(context, device, source)
+
+    def fill_and_launch(stored):
+        with region.acquire(Access.OVERWRITE):
+            filled = region.allocate(np.uint8, nbytes)
+            filled[:] = 7
+            assert_mentions(refusal(Error, region.allocate, np.uint8), "full")
+        total, end = context.zeros(1, np.int32), filled.ctypes.data + nbytes
+        c_api.launch(c_api.bind(kernel, bytes=region, sum=total, end=end, stored=stored), 1)
+        return total.numpy().tolist()
+
+    assert fill_and_launch(0) == [7]
+    assert_mentions(refusal(ArgumentError, fill_and_launch, 9), "(edge)", "past the end", "bytes")
+    assert fill_and_launch(0) == [7]
+
+
+def test_nothing_is_stored_before_a_wrong_root(context, device, mode):
+    source = """// spillway: overwrite same[i0]
+    kernel void wrong(global char *bytes, global int *same, ulong pointer) {
+        same[get_global_id(0)] = (ulong)SPW_AT(bytes + 2048, (global char *)pointer) == pointer;
+    }
+    """
+    region, same = Region(context, 4 * KIB, mode), context.zeros(1, np.int32)
+    with region.acquire(Access.WRITE):
+        contents = region.allocate(np.uint8, 4 * KIB)
+    kernel = load_kernel(context, device, source)
+    c_api.launch(c_api.bind(kernel, bytes=region, same=same, pointer=contents.ctypes.data), 1)
+    assert same.numpy().tolist() == [1]
+    with region.acquire():
+        assert not contents.any()
 
 
 def test_a_sample_does_not_blame_the_declaration(context, device, mode):
