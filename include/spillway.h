@@ -702,7 +702,7 @@ typedef struct spw_plan {
     double seconds;           /* forecast of the report's */
     /* How long each is busy. They overlap. */
     double kernel_seconds, bus_seconds, host_seconds;
-    bool bus_is_limit;  /* with the host's work of feeding it */
+    bool bus_is_limit;  /* bus_seconds or host_seconds exceeds kernel_seconds; never on a CPU */
     double cpu_seconds; /* a rough guess at the same work on the host; 0 if it runs there */
     /* These add up to `seconds`. Each moment counts to the first part that is under way. */
     size_t part_count;

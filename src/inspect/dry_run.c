@@ -224,11 +224,12 @@ static void begin_pass(spw_context *context, const plan *plan) {
 /* ---- The forecast ---------------------------------------------------------------------------- */
 
 /* On the host, a kernel is taken to be slower by the ratio of the two memories' speeds, and inputs
- * are taken to be read at the same time. */
+ * are taken to be read at the same time. No run is shorter than its planning. */
 static double cpu_seconds(const spw_context *context, const timeline *times) {
     double host_rate = times->host_rate > 0 ? times->host_rate : NOMINAL_HOST_RATE;
     double work = times->kernel_seconds - (double)context->report.tiles * times->speeds.command;
-    return fmax(work * fmax(times->speeds.copy / host_rate, 1), times->input_seconds);
+    return fmax(work * fmax(times->speeds.copy / host_rate, 1),
+                fmax(times->input_seconds, context->report.planning_seconds));
 }
 
 static void list_parts(dry_run *self, const timeline *times, double planning_seconds) {
@@ -245,6 +246,8 @@ static void list_parts(dry_run *self, const timeline *times, double planning_sec
         [PART_QUEUEING] = {"queueing", .meaning = "the device waits for the host's next command"},
         [PART_COUNT] = {"planning", .meaning = "the host analyses kernels and plans passes"}};
     memcpy(self->parts, named, sizeof named);
+    if (times->serial)
+        self->parts[PART_TRANSFERS].meaning = "data is copied to and from the device's buffers";
     for (int part = 0; part < PART_COUNT; part++)
         self->parts[part].seconds = times->parts[part];
     self->parts[PART_COUNT].seconds = planning_seconds;

@@ -135,6 +135,9 @@ def test_the_printed_parts_add_up_to_the_printed_total(cli, is_recorded, line):
     parts = dict(re.findall(rf"^  (\w+) +([\d.]+) {unit} ", forecast, re.MULTILINE))
     assert sum(map(Decimal, parts.values())) == Decimal(total) > 0
     assert {"kernels"} <= set(parts) <= set(PARTS)
+    largest = re.search(r"The largest part is (\w+)", forecast)[1]
+    assert Decimal(parts[largest]) == max(map(Decimal, parts.values()))
+    assert not re.search(r"\de[-+]\d", forecast)
     assert_parts_add_up(plan(cli, AXPY, line))
 
 
@@ -204,7 +207,7 @@ def test_it_explains_groups_and_local_memory(conforming):
     assert (planned["local"], kernel["global"], kernel["groups"]) == ([64], [65536], [1024])
     assert planned["local_bytes"] == pytest.approx(4096, abs=64)
     printed = conforming.plan(STAGED, line).stdout
-    assert_mentions(printed, "asked for", "separate", "tiles", "steps a transfer", "resident")
+    assert_mentions(printed, "asked for", "separate", "tiles", "1 step a transfer", "resident")
     item, group, index = re.search(r"item (\d+) of group (\d+) is .* = (\d+)", printed).groups()
     assert int(group) * 64 + int(item) == int(index) < 65536
     assert not conforming.snapshot()
@@ -274,10 +277,25 @@ def test_it_says_when_the_cpu_would_be_faster(cli):
         file.truncate(8 * GIB)
     light = f"x=x.bin y=@x a=1 n=x.size -o y=y.npy {cli.record_device(**CARD)}"
     printed = cli.plan(AXPY, light).stdout
-    assert_mentions(printed, "bus", "is the limit", "CPU would probably be faster")
+    assert_mentions(printed, "not the kernels", "CPU would probably be faster")
     reused = plan(cli, AXPY, f"{light} --steps 200")
     assert (reused["bus_is_limit"], reused["cpu_is_faster"]) == (False, False)
     assert reused["steps_per_transfer"] == 200
+
+
+def test_a_tiny_run_is_not_blamed_on_the_bus(cli):
+    cli.save(x=noise(64))
+    line = f"x=x.npy y=@x a=1 n=x.size -o y=y.npy {cli.record_device(**CARD)}"
+    forecast = cli.plan(AXPY, line).stdout.partition("\nAbout ")[2]
+    assert "The bus" not in forecast
+    assert float(re.search(r"faster, at about ([\d.]+) ms", forecast)[1]) > 0.001
+
+
+def test_a_cpu_has_no_bus_to_cross(cli):
+    cli.save(x=noise(4 * MIB))
+    cpu = cli.record_device(**{**CARD, "type": "cpu", "unified_memory": True})
+    printed = cli.plan(AXPY, f"x=x.npy y=@x a=1 n=x.size -o y=y.npy --memory 4M {cpu}").stdout
+    assert re.search(r"transfers .* ms +data is copied to and from the device's buffers", printed)
 
 
 def test_a_recorded_cuda_card_needs_only_nvrtc(cli):

@@ -168,14 +168,17 @@ static void print_forecast(const spw_plan *plan) {
     (void)printf(", without compiling and saving (%s). That is the sum of:\n",
                  plan->basis == SPW_BASIS_MEASURED ? "from a sample"
                                                    : "if kernels run at the speed of memory");
+    size_t largest = 0;
     for (size_t i = 0; i < plan->part_count; i++) {
         const double steps = rounded_part(plan, i, step, total);
+        largest = plan->parts[i].seconds > plan->parts[largest].seconds ? i : largest;
         if (steps > 0 || i == 0)
             (void)printf(LABEL "%7.*f %-2s  %s\n", plan->parts[i].name, decimals,
                          steps * last_digit, unit, plan->parts[i].meaning);
     }
-    if (plan->bus_is_limit)
-        (void)puts("  The bus, with the host's work of feeding it, is the limit: not the kernels.");
+    if (plan->part_count)
+        (void)printf("  The largest part is %s%s.\n", plan->parts[largest].name,
+                     largest ? ", not the kernels" : "");
     if (cpu_is_faster(plan))
         (void)printf("  The CPU would probably be faster, at about %s; OpenCL kernels run there "
                      "with --device cpu.\n",
@@ -187,10 +190,11 @@ static outcome print_explanation(const job *job) {
     const spw_report *totals = spw_context_report(job->context);
     for (size_t i = 0; i < plan->kernel_count; i++)
         print_kernel(plan->kernels[i], totals->device);
-    (void)printf("%s in %s and %s; up to %.4g steps a transfer\n",
+    const double steps = steps_a_transfer(job, plan);
+    (void)printf("%s in %s and %s; up to %.4g step%s a transfer\n",
                  count_phrase(job_launches(job), "launch", "launches").text,
                  count_phrase(totals->passes, "pass", "passes").text,
-                 count_phrase(totals->tiles, "tile", "tiles").text, steps_a_transfer(job, plan));
+                 count_phrase(totals->tiles, "tile", "tiles").text, steps, steps == 1 ? "" : "s");
     report_list_pass_ends(job, stdout);
     (void)printf(ARRAY_FORMAT, "array", "size", "to device", "from device", "resident", "lives");
     for (array_row row = {0}; report_next_row(job, &row);)

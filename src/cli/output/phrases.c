@@ -29,8 +29,9 @@ phrase rate_phrase(double bytes_per_second) {
 
 phrase time_phrase(double seconds) {
     double minutes = floor(seconds / 60);
+    /* Below a microsecond, %g would soon print an exponent. */
     if (seconds < 0.9995)
-        return phrase_printf("%.3g ms", 1e3 * seconds);
+        return phrase_printf("%.3g ms", seconds > 0 ? fmax(1e3 * seconds, 1e-3) : 0);
     if (minutes < 1)
         return phrase_printf("%.3g s", seconds);
     if (minutes < 60)

@@ -58,8 +58,9 @@ typedef struct timeline {
 
 void timeline_finish(timeline *self);
 
-/* Only these three move the host's clock. The first is for a call of the driver, and the second for
- * work on the data, which also counts among `host_seconds`. */
+/* Only these three move the host's clock. timeline_pass adds the time of a call of the driver.
+ * timeline_spend adds the host's work on the data, and also counts it among `host_seconds`.
+ * timeline_wait lets the host idle until the given time. */
 void timeline_pass(timeline *self, time_part part, double seconds);
 void timeline_spend(timeline *self, time_part part, double seconds);
 void timeline_wait(timeline *self, double until);
