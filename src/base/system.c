@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef __SSE2__
@@ -48,6 +49,19 @@ uint64_t system_free_memory(void) {
 
 uint64_t process_resident_memory(void) {
     return multiply_or_max(file_find_number("/proc/self/status", "VmRSS:"), KIB);
+}
+
+static uint64_t room_below_limit(int resource, const char *status_key) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return UINT64_MAX;
+    uint64_t used = file_find_number("/proc/self/status", status_key);
+    return subtract_or_zero(limit.rlim_cur, used == UINT64_MAX ? 0 : multiply_or_max(used, KIB));
+}
+
+uint64_t process_mappable_memory(void) {
+    return min_u64(room_below_limit(RLIMIT_AS, "VmSize:"),
+                   room_below_limit(RLIMIT_DATA, "VmData:"));
 }
 
 uint64_t system_available_memory(void) {

@@ -441,13 +441,17 @@ static spw_status set_bounds(probe *self) {
         result->free_bytes = (spw_figure){free, SPW_BASIS_CLAIMED};
     self->host_allowance = system_available_memory() / 2;
     uint64_t safe = add_or_max(self->info.unified_memory ? 0 : free, self->host_allowance);
+    /* PoCL aborts if it cannot map a buffer, and needs more room later to compile the kernel. */
+    if (self->info.unified_memory)
+        safe = min_u64(safe, process_mappable_memory() / 2);
     uint64_t wanted = self->options.limit_bytes ? self->options.limit_bytes
                                                 : multiply_or_max(claimed, DEFAULT_MULTIPLE);
     result->limit_bytes = round_down(min_u64(min_u64(wanted, safe), MAX_ARRAY_BYTES), PROBE_GRAIN);
     if (result->limit_bytes >= LEAST_LIMIT)
         return ask_to_proceed(self);
     return fail(wanted < LEAST_LIMIT ? SPW_ERROR_ARGUMENT : SPW_ERROR_HOST_MEMORY,
-                "a probe needs room for at least %s; raise the limit, or free some host memory",
+                "a probe needs room for at least %s; raise the limit, free some host memory, "
+                "or raise `ulimit -v` and `ulimit -d`",
                 sized(LEAST_LIMIT).text);
 }
 

@@ -11,11 +11,13 @@ from spillway import _abi, _library
 from tests.support.command import (
     FAILURE,
     FINDING,
+    GIB,
     MIB,
     WRONG_COMMAND,
     assert_mentions,
     with_preload,
 )
+from tests.support.shell import limited
 
 CLAIM = 20 * MIB
 
@@ -198,6 +200,16 @@ def test_no_limit_lets_it_starve_the_host(cli):
     assert _library.load().spw_probe_create(options, ctypes.byref(result)) == _abi.Status.CANCELLED
     assert 0 < limits[0] <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2
     assert not result
+
+
+@pytest.mark.parametrize("name", ["AS", "DATA"])
+def test_the_probe_stays_within_the_limits_of_the_process(layered, name):
+    most = GIB + os.cpu_count() * 128 * MIB
+    words = ["probe", "--json", "--device", layered.device.id, "--limit", "500G"]
+    outcome = layered.call(words, preexec_fn=limited(**{name: most}))
+    report = json.loads(outcome.stdout)
+    assert 0 < report["allocatable_bytes"] <= report["limit_bytes"] < most / 2
+    assert_mentions(outcome.stderr, "ulimit", "at most half")
 
 
 def test_an_interrupt_frees_everything(layered):

@@ -1,6 +1,7 @@
 """A user's shell, with Spillway installed."""
 
 import os
+import resource
 import shutil
 
 import pytest
@@ -41,3 +42,15 @@ class Shell:
     def __call__(self, script):
         words = ["bash", "-eo", "pipefail", "-c", script]
         return run_program(words, self.environment, self.folder, seconds=5 * HANG_SECONDS).stdout
+
+
+def limited(**limits):
+    """A `preexec_fn` that sets limits as `ulimit` does, the hard ones too."""
+    if sanitized() and {"AS", "DATA", "STACK"} & set(limits):
+        pytest.skip("the sanitizers need all the address space")
+
+    def set_limits():
+        for name, value in limits.items():
+            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value))
+
+    return set_limits

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/system.h"
 #include "cli/commands/commands.h"
 #include "cli/job/signals.h"
 #include "cli/options.h"
@@ -231,11 +232,20 @@ typedef struct probe_progress {
     uint64_t shown_bytes;
 } probe_progress;
 
+static void announce(const spw_probe *probe) {
+    say("probing %s, which claims %s, with at most %s", probe->device->id,
+        sized(probe->device->global_bytes).text, sized(probe->limit_bytes).text);
+    const uint64_t room = process_mappable_memory();
+    if (probe->device->unified_memory && room != UINT64_MAX)
+        say("`ulimit -v` or `ulimit -d` leaves this process %s, of which the probe takes at most "
+            "half",
+            sized(room).text);
+}
+
 static bool on_progress(void *user, const spw_probe *so_far) {
     probe_progress *self = user;
     if (!self->announced)
-        say("probing %s, which claims %s, with at most %s", so_far->device->id,
-            sized(so_far->device->global_bytes).text, sized(so_far->limit_bytes).text);
+        announce(so_far);
     self->announced = true;
     if (self->on_terminal && so_far->allocatable_bytes.value != self->shown_bytes) {
         self->shown_bytes = so_far->allocatable_bytes.value;
