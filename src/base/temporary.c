@@ -43,23 +43,25 @@ static bool is_temporary_name(const char *name) {
            !strcmp(name + length - strlen(SUFFIX), SUFFIX);
 }
 
-static void remove_folder(int parent, const char *name) {
+/* Returns false if a folder of this user stays. A umask may have made a folder unreadable, and such
+ * a folder can still be removed if it is empty. */
+static bool remove_folder(int parent, const char *name) {
     int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (descriptor < 0)
-        return;
+        return errno == ENOENT || errno == ENOTDIR || unlinkat(parent, name, AT_REMOVEDIR) == 0;
     struct stat facts;
     bool is_ours = fstat(descriptor, &facts) == 0 && facts.st_uid == geteuid();
     DIR *listing = is_ours ? fdopendir(descriptor) : NULL;
     if (!listing) {
         (void)close(descriptor);
-        return;
+        return !is_ours;
     }
     for (const struct dirent *entry; (entry = readdir(listing));)
         if (!same_string(entry->d_name, ".") && !same_string(entry->d_name, "..") &&
             unlinkat(descriptor, entry->d_name, 0) != 0)
-            remove_folder(descriptor, entry->d_name);
+            (void)remove_folder(descriptor, entry->d_name);
     (void)closedir(listing);
-    (void)unlinkat(parent, name, AT_REMOVEDIR);
+    return unlinkat(parent, name, AT_REMOVEDIR) == 0;
 }
 
 /* Some network file systems keep each machine's locks to that machine, so a file from another
@@ -77,8 +79,8 @@ static void remove_if_abandoned(int folder, const char *name, const char *boot_i
     if (lock(file, F_WRLCK)) {
         char companion[NAME_MAX + sizeof FOLDER_SUFFIX];
         (void)snprintf(companion, sizeof companion, "%s" FOLDER_SUFFIX, name);
-        remove_folder(folder, companion);
-        (void)unlinkat(folder, name, 0);
+        if (remove_folder(folder, companion))
+            (void)unlinkat(folder, name, 0);
     }
     (void)close(file);
 }
@@ -186,8 +188,9 @@ void temporary_folder_remove(int lock, const char *folder) {
     char name[PATH_MAX];
     (void)snprintf(name, sizeof name, "%.*s", (int)(strlen(folder) - strlen(FOLDER_SUFFIX)),
                    folder);
-    remove_folder(AT_FDCWD, folder);
-    (void)unlink(name);
+    /* Only the lock's file lets a later process find a folder that stays, and try again. */
+    if (remove_folder(AT_FDCWD, folder))
+        (void)unlink(name);
     (void)close(lock);
 }
 
