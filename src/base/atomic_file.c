@@ -21,10 +21,6 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 /* The descriptor that a path such as /dev/stdout stands for, or -1. Behind the descriptor may be a
  * log, which must be neither replaced nor written from its start. */
 static int descriptor_behind(const char *path) {

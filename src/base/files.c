@@ -173,6 +173,10 @@ spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents
     return status;
 }
 
+bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 bool file_exists(const char *path) {
     struct stat facts;
     return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);

@@ -3,6 +3,7 @@
 #define SPW_BASE_FILES_H
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 
@@ -43,6 +44,7 @@ MUST_CHECK spw_status path_sync(const char *path);
 MUST_CHECK spw_status file_check_unchanged(const file *self);
 
 MUST_CHECK spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents);
+bool is_same_file(const struct stat *a, const struct stat *b);
 bool file_exists(const char *path);
 bool directory_exists(const char *path);
 /* Makes the directory and its parents, for their owner only. */

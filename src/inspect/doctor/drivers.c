@@ -21,6 +21,7 @@ spw_status doctor_report_variables(const doctor *self) {
         {"OPENCL_LAYERS", "puts layers between programs and drivers"},
         {"RUSTICL_ENABLE", "chooses Rusticl's devices"},
         {"POCL_DEVICES", "chooses PoCL's devices"},
+        {"POCL_EXTRA_BUILD_FLAGS", "adds to the flags of every kernel on PoCL"},
         {"COMPILER_PATH", "is where PoCL looks for its linker first"},
         {"CUDA_VISIBLE_DEVICES", "hides all other NVIDIA GPUs"},
         {"ROCR_VISIBLE_DEVICES", "hides all other AMD GPUs"},
@@ -66,17 +67,16 @@ const char *vendors_in_use(const doctor *self) {
     return chosen ? chosen : default_vendors(self);
 }
 
-static bool is_same_file(const char *a, const char *b) {
+static bool lead_to_same_file(const char *a, const char *b) {
     struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && is_same_file(&first, &second);
 }
 
 const char *find_loaded_library(const doctor *self, const char *library) {
     for (size_t i = 0; i < self->loader.count; i++) {
         const answer_line *line = &self->loader.lines[i];
         if (line->letter == LINE_LIBRARY &&
-            (strchr(library, '/') ? is_same_file(line->fields[0], library)
+            (strchr(library, '/') ? lead_to_same_file(line->fields[0], library)
                                   : same_string(basename(line->fields[0]), library)))
             return line->fields[0];
     }

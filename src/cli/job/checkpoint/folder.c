@@ -58,7 +58,7 @@ static outcome make_folder(checkpoint_folder *self) {
 static bool is_still_named(const file *lock) {
     struct stat held, named;
     return fstat(lock->descriptor, &held) == 0 && stat(lock->name, &named) == 0 &&
-           held.st_ino == named.st_ino;
+           is_same_file(&held, &named);
 }
 
 /* The lock ends with the process, so the file that a kill leaves behind hinders nobody. */
