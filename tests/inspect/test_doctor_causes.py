@@ -4,14 +4,27 @@ import json
 import os
 import re
 import resource
+import shlex
+import shutil
+import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
-from tests.support.command import FINDING, GIB, KIB, MIB, assert_mentions, run_program, sanitized
+from tests.support.command import (
+    FINDING,
+    GIB,
+    KIB,
+    MIB,
+    assert_mentions,
+    run_program,
+    sanitized,
+)
 from tests.support.doctor import NVIDIA, lose_privileges, need_refusal
 from tests.support.paths import COMMAND
-from tests.support.shell import need
+from tests.support.shell import limited, need
 
 NO_C_LIBRARY = "ld: cannot find crti.o: No such file or directory"
 # Like conda's loader, this one has a folder of its own built in.
@@ -50,9 +63,9 @@ void *clGetExtensionFunctionAddress(const char *name) {
 """
 
 
-def break_linker(machine, words):
+def break_linker(machine, words, then="exit 1"):
     linker = machine.command.folder / machine.command.write(
-        "tools/ld", f"#!/bin/sh\necho '{words}' >&2\nexit 1\n"
+        "tools/ld", f"#!/bin/sh\necho '{words}' >&2\n{then}\n"
     )
     linker.chmod(0o755)
     machine.environment["COMPILER_PATH"] = str(linker.parent)
@@ -60,18 +73,6 @@ def break_linker(machine, words):
 
 def a_file(machine):
     return machine.command.folder / machine.command.write("file", "")
-
-
-def limited(**limits):
-    """A `preexec_fn` that sets limits as `ulimit` does, the hard ones too."""
-    if sanitized() and {"AS", "DATA", "STACK"} & set(limits):
-        pytest.skip("the sanitizers need all the address space")
-
-    def set_limits():
-        for name, value in limits.items():
-            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value))
-
-    return set_limits
 
 
 def only_problem(report):
@@ -163,6 +164,26 @@ def test_nothing_is_left_in_the_caches(healthy, exists):
     assert sorted(healthy.home.rglob("*")) == before
 
 
+@pytest.mark.parametrize("umask", [0o177, 0o277, 0o777], ids=oct)
+def test_a_umask_that_shuts_the_owner_out(healthy, umask):
+    healthy.home.chmod(0o500)
+    need_refusal(healthy.home)
+    healthy.home.chmod(0o700)
+    told = only_problem(healthy.examine(preexec_fn=lose_privileges, umask=umask))
+    assert_mentions(told, "your umask", "umask 022")
+    assert not list(healthy.home.rglob(".spillway-*"))
+
+
+def test_an_empty_library_in_pocls_cache(healthy):
+    cache = healthy.home / ".cache/pocl/kcache"
+    healthy.command.line("probe --limit 16M")
+    library = next(cache.rglob("*.so"))
+    library.write_bytes(b"")
+    assert_mentions(only_problem(healthy.examine()), library, f"remove the folders {cache}/[A-P]")
+    shutil.rmtree(cache)
+    healthy.examine(status=0)
+
+
 # ---- Cold caches, and what the driver printed
 
 
@@ -181,6 +202,56 @@ def test_a_warm_cache_does_not_hide_a_broken_linker(healthy):
 def test_the_fix_follows_the_linker(healthy, words, advice):
     break_linker(healthy, words)
     healthy.finds("opencl:0", words, "linker fails", advice)
+
+
+def test_a_linker_that_comes_first_in_path_is_named(healthy):
+    break_linker(healthy, "ld: boom")
+    assert "in PATH is" not in healthy.finds("opencl:0", "ld: boom")
+    folder = healthy.environment.pop("COMPILER_PATH")
+    healthy.environment["PATH"] = f"{folder}:{healthy.environment['PATH']}"
+    healthy.finds("opencl:0", "ld: boom", f"first `ld` in PATH is {folder}/ld")
+
+
+def hang_linker(machine):
+    """Returns the file that gets the linker's process id."""
+    id_file = machine.home / "linker"
+    script = f"trap '' INT TERM; echo $$ > {id_file}.new; mv {id_file}.new {id_file}; exec sleep 60"
+    break_linker(machine, "ld: waiting", script)
+    return id_file
+
+
+def assert_soon(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def has_ended(id_file):
+    try:
+        return ") Z " in Path(f"/proc/{int(id_file.read_text())}/stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def test_a_linker_that_hangs_is_named_and_ended(healthy):
+    id_file = hang_linker(healthy)
+    healthy.finds("opencl:0", "linker hangs", "COMPILER_PATH", options=["--timeout", "8"])
+    assert_soon(lambda: has_ended(id_file), 5)
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)], ids=["^C", "kill"]
+)
+def test_stopping_the_doctor_ends_the_linker(healthy, send, number):
+    id_file = hang_linker(healthy)
+    with healthy.command.start(["doctor"], start_new_session=True) as doctor:
+        assert_soon(id_file.exists, 50)
+        send(doctor.pid, number)
+        assert doctor.wait(10) == -number
+    assert_soon(lambda: has_ended(id_file), 5)
+    # Only a doctor that noticed the examiner's end has had the time to clean up.
+    assert number == signal.SIGKILL or not list(healthy.home.rglob(".spillway-*"))
 
 
 def test_other_drivers_caches_are_off(machine):
@@ -290,6 +361,22 @@ def test_a_low_limit_is_not_blamed_for_another_fault(machine):
     assert "ulimit" not in machine.finds("driver", "missing", preexec_fn=limited(AS=400 * MIB))
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "topic"),
+    [("POCL_DEVICES", "nonsense", "loader"), ("POCL_EXTRA_BUILD_FLAGS", "-bogus", "opencl:0")],
+)
+def test_a_low_limit_comes_after_a_specific_fix(machine, layered_device, variable, value, topic):
+    machine.install("pocl")
+    del machine.environment["SPILLWAY_CUDA_LIBRARY"]
+    machine.environment[variable] = value
+    low = limited(AS=GIB + len(os.sched_getaffinity(0)) * 128 * MIB)
+    problems = machine.examine(preexec_fn=low)["problems"]
+    (problem,) = (problem for problem in problems if problem["topic"] == topic)
+    assert "ulimit" not in problem["message"]
+    assert problem["fix"].startswith(f"correct or unset {variable}")
+    assert "if it still fails, that is probably because `ulimit -v`" in problem["fix"]
+
+
 def test_a_limit_comes_before_the_hardware(healthy):
     healthy.card(NVIDIA, "nvidia")
     healthy.cuda(start_error=2)
@@ -350,6 +437,24 @@ def test_a_wheel_whose_icd_file_leads_nowhere(bare, folder, named, library):
     bare.environment["OCL_ICD_VENDORS"] = str(icd_file.parent)
     bare.finds("driver", "missing", "true path", path)
     follow(bare, advice)
+
+
+@pytest.mark.parametrize("name", ["my env", "q'x $y"])
+def test_an_advised_value_is_quoted_for_the_shell(bare, name):
+    folder = make_folder(bare.home / name / "etc/OpenCL/vendors")
+    bare.install("pocl", folder)
+    bare.environment["CONDA_PREFIX"] = str(bare.home / name)
+    advice = bare.finds("driver", "does not see").partition("to use it, set ")[2]
+    assert shlex.split(advice) == [f"OCL_ICD_VENDORS={folder}"]
+
+
+@pytest.mark.parametrize("variable", ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"])
+def test_a_variable_that_hides_the_systems_driver_is_to_be_unset(bare, variable):
+    bare.install("pocl", bare.command.scratch)
+    bare.system_vendors.rmdir()
+    bare.environment[variable] = bare.environment.pop("OCL_ICD_VENDORS")
+    fixes = [each["fix"] for each in bare.examine()["problems"] if each["topic"] == "driver"]
+    assert set(fixes) == {f"to use it, unset {variable}"}
 
 
 def test_an_unseen_driver_beside_a_working_one_is_advice(healthy):

@@ -1,15 +1,34 @@
 /* Why a driver failed. The candidates are tried from the most certain to the least: a folder that
- * was found unusable, a limit that the failure points to, what the driver's tools said, and a limit
- * that is merely low. */
+ * was found unusable, a limit that the failure points to, what the driver's tools said, what the
+ * examiner suspects, and a limit that is merely low. */
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/files.h"
 #include "base/sizes.h"
 #include "base/system.h"
 #include "inspect/doctor/doctor.h"
 
 bool is_of_pocl(const char *name) {
     return strcasestr(name, "pocl") || strstr(name, "Portable Computing Language");
+}
+
+void name_other_linker(text *fix) {
+    const char *folders = system_variable("COMPILER_PATH");
+    if (folders)
+        text_printf(fix, "; COMPILER_PATH=%s may choose another `ld`, so try without it", folders);
+    for (substring folder = {0}; next_word(system_variable("PATH"), ':', &folder);) {
+        char path[PATH_MAX];
+        if (!path_fits(snprintf(path, sizeof path, "%.*s%sld", (int)folder.length, folder.start,
+                                folder.length ? "/" : "./")) ||
+            !file_exists(path) || access(path, X_OK) != 0)
+            continue;
+        if (!is_among(folder, "/usr/bin /bin"))
+            text_printf(fix, "; the first `ld` in PATH is %s, so try without that folder", path);
+        return;
+    }
 }
 
 /* A driver runs its linker as a program of its own, and passes on nothing but the linker's words.
@@ -33,9 +52,7 @@ static bool find_linker_fault(const char *words, text *message, text *fix) {
     else
         text_printf(fix, "mend what the linker says; the driver needs a working `ld` and the C "
                          "library's development files (Debian's binutils and libc6-dev)");
-    const char *folders = system_variable("COMPILER_PATH");
-    if (folders)
-        text_printf(fix, "; COMPILER_PATH=%s may choose another `ld`, so try without it", folders);
+    name_other_linker(fix);
     return true;
 }
 
@@ -62,6 +79,16 @@ static bool find_compiler_fault(const char *words, text *fix) {
     return false;
 }
 
+static void append_low_limit(const doctor *self, const driver_symptom *seen, text *fix) {
+    text reason = {0}, cure = {0};
+    if (doctor_find_limit(self, seen, false, &reason, &cure) && reason.length)
+        text_printf(fix, "; if it still fails, that is %s; %s", after_prefix(reason.bytes, ", "),
+                    text_string(&cure));
+    fix->failed |= reason.failed || cure.failed;
+    text_free(&reason);
+    text_free(&cure);
+}
+
 bool doctor_find_cause(doctor *self, const driver_symptom *seen, text *message, text *fix) {
     const folder_fault *cache = &self->pocl.fault;
     if (seen->is_unexplained && self->pocl.stops_pocl && is_of_pocl(seen->driver)) {
@@ -74,8 +101,14 @@ bool doctor_find_cause(doctor *self, const driver_symptom *seen, text *message, 
         return true;
     if (!seen->is_unexplained)
         return false;
-    if (find_linker_fault(seen->words, message, fix) || find_compiler_fault(seen->words, fix) ||
-        doctor_find_limit(self, seen, false, message, fix))
+    if (!find_linker_fault(seen->words, message, fix) && !find_compiler_fault(seen->words, fix) &&
+        seen->specific_fix)
+        text_printf(fix, "%s", seen->specific_fix);
+    if (fix->length) {
+        append_low_limit(self, seen, fix);
+        return true;
+    }
+    if (doctor_find_limit(self, seen, false, message, fix))
         return true;
     if (seen->end.signal != SIGKILL)
         return false;

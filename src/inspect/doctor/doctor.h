@@ -107,6 +107,7 @@ typedef struct driver_symptom {
     child_end end;      /* zeroed unless the examiner died */
     /* The failure has no plain cause of its own, so a folder or a low limit may be to blame. */
     bool is_unexplained;
+    const char *specific_fix; /* optional: the fix for a likely cause that is already known */
 } driver_symptom;
 
 /* Both return false if they find no cause. Otherwise they append the cause to `message`, if it adds
@@ -116,6 +117,8 @@ bool doctor_find_cause(doctor *self, const driver_symptom *seen, text *message, 
  * if it is lower than what drivers need. */
 bool doctor_find_limit(const doctor *self, const driver_symptom *seen, bool needs_sign,
                        text *message, text *fix);
+/* Appends what chooses a linker other than the system's, if anything does. */
+void name_other_linker(text *fix);
 /* Whether the name of a library or a platform, or a log, is PoCL's. */
 bool is_of_pocl(const char *name);
 

@@ -113,8 +113,8 @@ static void quote_log(const char *printer, const char *log, text *message) {
     text_free(&lines);
 }
 
-/* Reports a problem with its log and its cause. An empty driver is kept for later instead. A crash
- * comes as a line that the examiner could not send. */
+/* Reports a problem with its log and its cause. An empty driver is kept for later instead. If the
+ * examiner crashed or hung, report_death has written `line` in its place. */
 static spw_status report_problem(doctor *self, const examination *asked, const transcript *taken,
                                  const answer_line *line, child_end end) {
     const char *log = text_string(&taken->log), *driver = asked->driver ? asked->driver : "";
@@ -126,7 +126,8 @@ static spw_status report_problem(doctor *self, const examination *asked, const t
                                  : is_loader     ? log
                                                  : driver,
                                  text_string(&words), end,
-                                 line->fields[2] || line->letter == LINE_FAILURE};
+                                 line->fields[2] || line->letter == LINE_FAILURE,
+                                 line->fields[3] ? line->fields[1] : NULL};
     text_printf(&message, "%s%s%s", asked->origin ? asked->origin : "", asked->origin ? ": " : "",
                 line->fields[0]);
     bool has_cause = doctor_find_cause(self, &seen, &message, &fix);
@@ -159,10 +160,18 @@ static spw_status report_death(doctor *self, const examination *asked, const tra
     answer_line line = {LINE_FAILURE, {message}};
     child_end end = taken->end;
     if (end.timed_out) {
-        (void)snprintf(message, sizeof message, "the driver hangs: it gave no answer in %g s",
-                       self->options.timeout_seconds);
-        line = (answer_line){LINE_FINDING, {message, setting_name(ADVICE_LONGER_TIMEOUT)}};
-        return report_problem(self, asked, taken, &line, (child_end){0});
+        const bool runs_linker = same_string(asked->task, "device") && is_of_pocl(asked->driver);
+        (void)snprintf(message, sizeof message, "the driver%s hangs: it gave no answer in %g s",
+                       runs_linker ? " or its linker" : "", self->options.timeout_seconds);
+        text fix = {0};
+        text_printf(&fix, "%s", setting_name(ADVICE_LONGER_TIMEOUT));
+        if (runs_linker)
+            name_other_linker(&fix);
+        line = (answer_line){LINE_FINDING, {message, fix.bytes}};
+        spw_status status = fix.failed ? fail_no_memory()
+                                       : report_problem(self, asked, taken, &line, (child_end){0});
+        text_free(&fix);
+        return status;
     }
     (void)snprintf(message, sizeof message, "the driver crashes (%s)",
                    end.signal ? strsignal(end.signal) : "it ended the process");
@@ -175,7 +184,7 @@ static spw_status report_death(doctor *self, const examination *asked, const tra
     return report_problem(self, asked, taken, &line, end);
 }
 
-/* Only a GPU has a vendor. */
+/* The examiner sends the vendor's number only for a GPU, so that field also tells the type. */
 static spw_status add_device(doctor *self, const char *const *fields) {
     const char *vendor = fields[3];
     found_device added = {.is_gpu = vendor,

@@ -161,11 +161,15 @@ spw_status doctor_check_own_folders(const doctor *self) {
 
 /* ---- PoCL's cache, in which it also compiles, links and loads every kernel ------------------- */
 
+static bool pocl_keeps_kernels(void) {
+    const char *keeps = system_variable("POCL_KERNEL_CACHE");
+    return !keeps || keeps[0] == '1';
+}
+
 static void find_pocl_folder(text *path) {
     const char *chosen = secure_getenv("POCL_CACHE_DIR"), *home = secure_getenv("HOME");
     const char *caches = system_variable("XDG_CACHE_HOME");
-    const char *keeps = system_variable("POCL_KERNEL_CACHE");
-    const char *name = keeps && keeps[0] != '1' ? "pocl/uncached" : "pocl/kcache";
+    const char *name = pocl_keeps_kernels() ? "pocl/kcache" : "pocl/uncached";
     if (chosen)
         text_printf(path, "%s", chosen);
     else if (home && !caches)
@@ -180,14 +184,31 @@ static spw_status keep_first_unwritable(void *first, const char *path) {
     return text_status(first);
 }
 
+static spw_status keep_first_empty(void *first, const char *path) {
+    struct stat facts;
+    if (!((text *)first)->length && stat(path, &facts) == 0 && facts.st_size == 0)
+        text_printf(first, "%s", path);
+    return text_status(first);
+}
+
 /* PoCL sorts its kernels into folders of two letters. A run under sudo leaves some of them to root,
- * and then the kernels fail whose hashes begin so. */
-static spw_status find_foreign_entry(const used_folder *folder, folder_fault *fault) {
+ * and then the kernels fail whose hashes begin so. A crash of the machine can leave a kernel's
+ * library empty, and PoCL then aborts instead of building that kernel again. */
+static spw_status find_bad_entry(const used_folder *folder, folder_fault *fault) {
     text first = {0};
     spw_status status = paths_visit(folder->path, "[A-P][A-P]/", keep_first_unwritable, &first);
     if (!status && first.length)
         set_fault(folder, ", or remove the cache, which PoCL fills again", fault,
                   "%s cannot be written, so some kernels will fail", first.bytes);
+    else if (!status && pocl_keeps_kernels())
+        status = paths_visit(folder->path, "[A-P][A-P]/*/*/*/*.so", keep_first_empty, &first);
+    if (!status && first.length && !fault->message.length) {
+        text_printf(&fault->message, "%s %s is damaged: %s is empty, so some kernels will abort",
+                    folder->role, folder->path, first.bytes);
+        /* POCL_CACHE_DIR may name a folder that holds the user's own files too. */
+        text_printf(&fault->fix, "remove the folders %s/[A-P][A-P], which PoCL fills again",
+                    folder->path);
+    }
     text_free(&first);
     return status;
 }
@@ -210,12 +231,19 @@ spw_status pocl_cache_init(pocl_cache *self) {
     if (!self->fault.message.length && statvfs(existing, &disk) == 0 && disk.f_flag & ST_NOEXEC)
         set_fault(&folder, " on another disk", &self->fault,
                   "its disk is mounted with noexec, so kernels cannot be loaded from it");
-    self->stops_pocl = self->fault.message.length;
     spw_status status = text_status(&path);
-    if (!status && !self->stops_pocl)
-        status = find_foreign_entry(&folder, &self->fault);
     if (!status && existing[0])
         self->lock = temporary_folder_create(existing, self->private_folder);
+    if (!self->fault.message.length && self->private_folder[0] &&
+        access(self->private_folder, R_OK | W_OK | X_OK) != 0) {
+        text_printf(&self->fault.message,
+                    "your umask denies you the use of the folders that PoCL makes in %s",
+                    folder.path);
+        text_printf(&self->fault.fix, "run `umask 022`, or `umask 077` to keep your files private");
+    }
+    self->stops_pocl = self->fault.message.length;
+    if (!status && !self->stops_pocl)
+        status = find_bad_entry(&folder, &self->fault);
     if (self->private_folder[0])
         text_printf(&self->setting, "POCL_CACHE_DIR=%s", self->private_folder);
     text_free(&path);

@@ -50,6 +50,17 @@ static bool is_first_visit(environment_search *self, const char *library) {
     return is_first;
 }
 
+/* The setting is written so that it can be pasted into a shell. */
+static void advise_setting(const char *variable, const char *value, text *fix) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "/._-+,:@%=";
+    const char *quote = value[strspn(value, plain)] ? "'" : "";
+    text_printf(fix, "to use it, set %s=%s", variable, quote);
+    for (const char *c = value; *c; c++)
+        text_printf(fix, *c == '\'' ? "'\\%c'" : "%c", *c);
+    text_printf(fix, "%s", quote);
+}
+
 /* ---- Loaders --------------------------------------------------------------------------------- */
 
 static spw_status name_loader(void *user, const char *path) {
@@ -59,7 +70,7 @@ static spw_status name_loader(void *user, const char *path) {
     text fix = {0};
     char *resolved = path_resolve(path);
     path = resolved ? resolved : path;
-    text_printf(&fix, "to use it, set SPILLWAY_OPENCL_LIBRARY=%s", path);
+    advise_setting("SPILLWAY_OPENCL_LIBRARY", path, &fix);
     spw_status status = text_status(&fix);
     if (!status)
         status = doctor_report(self->doctor, "loader", fix.bytes,
@@ -111,6 +122,13 @@ static const char *choosing_variable(void) {
                                                    : NULL;
 }
 
+static bool resolves_to(const char *path, const char *folder) {
+    char *resolved = path_resolve(path);
+    bool is_same = resolved && same_string(resolved, folder);
+    free(resolved);
+    return is_same;
+}
+
 /* Every loader takes another folder. A library goes to ocl-icd and to Khronos's loader in different
  * variables. */
 static void describe_use(const doctor *self, const char *folder, const char *library,
@@ -118,10 +136,16 @@ static void describe_use(const doctor *self, const char *folder, const char *lib
     const answer_line *loader = transcript_find(&self->loader, LINE_LOADER);
     bool is_ocl_icd = loader->fields[1] && starts_with(loader->fields[1], "OpenCL ICD Loader");
     if (is_misplaced && !is_ocl_icd) {
-        text_printf(use, "to use it, set OCL_ICD_FILENAMES=%s", library);
+        advise_setting("OCL_ICD_FILENAMES", library, use);
         return;
     }
-    text_printf(use, "to use it, set OCL_ICD_VENDORS=%s", is_misplaced ? library : folder);
+    if (!is_misplaced && choosing_variable() && resolves_to(self->loader_folder.bytes, folder)) {
+        bool has_both = system_variable("OCL_ICD_VENDORS") && system_variable("OPENCL_VENDOR_PATH");
+        text_printf(use, "to use it, unset %s%s", choosing_variable(),
+                    has_both ? " and OPENCL_VENDOR_PATH" : "");
+        return;
+    }
+    advise_setting("OCL_ICD_VENDORS", is_misplaced ? library : folder, use);
     if (!choosing_variable() && self->device_count)
         text_printf(
             use,
@@ -152,7 +176,9 @@ static spw_status report_unseen(doctor *self, const char *icd_file, const char *
         text_printf(&message, "%s reads only %s",
                     transcript_find(&self->loader, LINE_LOADER)->fields[0], vendors_in_use(self));
     text_printf(&message, "; that driver offers %s", device ? device->fields[1] : "no device now");
-    const driver_symptom seen = {library, text_string(&offer->log), offer->end, true};
+    const answer_line *empty = transcript_find(offer, LINE_EMPTY);
+    const driver_symptom seen = {library, text_string(&offer->log), offer->end, true,
+                                 empty && empty->fields[3] ? empty->fields[1] : NULL};
     bool has_cause =
         !device && !offer->end.timed_out && doctor_find_cause(self, &seen, &message, &cure);
     if (has_cause)
@@ -169,16 +195,9 @@ static spw_status report_unseen(doctor *self, const char *icd_file, const char *
     return status;
 }
 
-static bool is_folder_in_use(const doctor *self, const char *folder) {
-    char *used = path_resolve(vendors_in_use(self));
-    bool is_same = used && same_string(used, folder);
-    free(used);
-    return is_same;
-}
-
 static spw_status name_driver_in(environment_search *self, const char *folder, const char *name) {
     char icd_file[PATH_MAX], named[PATH_MAX], meant[PATH_MAX];
-    if (is_folder_in_use(self->doctor, folder) ||
+    if (resolves_to(vendors_in_use(self->doctor), folder) ||
         !path_fits(snprintf(icd_file, sizeof icd_file, "%s/%s", folder, name)) ||
         !file_first_line(icd_file, named, sizeof named) || !named[0])
         return SPW_OK;

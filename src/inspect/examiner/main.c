@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/child.h"
@@ -42,9 +43,18 @@ static void send_line(char letter, const char *const *fields) {
     text_free(&line);
 }
 
+/* Sends the current message. The specific fix is optional, needs a `driver`, and takes the place of
+ * the general fix. */
+static void send_message(char letter, const char *specific_fix, const char *fix,
+                         const char *driver) {
+    send_line(letter, (const char *const[]){current_message(), specific_fix ? specific_fix : fix,
+                                            driver, specific_fix ? "specific" : NULL, NULL});
+}
+
+#define send_suspicion(letter, specific_fix, fix, driver, ...)                                     \
+    (set_message(__VA_ARGS__), send_message(letter, specific_fix, fix, driver))
 #define send_finding(letter, fix, driver, ...)                                                     \
-    (set_message(__VA_ARGS__),                                                                     \
-     send_line(letter, (const char *const[]){current_message(), fix, driver, NULL}))
+    send_suspicion(letter, NULL, fix, driver, __VA_ARGS__)
 /* The fix is NULL if the finding is no problem. */
 #define report(fix, ...) send_finding(LINE_FINDING, fix, NULL, __VA_ARGS__)
 #define report_failure(fix, ...) send_finding(LINE_FAILURE, fix, NULL, __VA_ARGS__)
@@ -113,8 +123,8 @@ static void examine_driver(const char *library) {
         report("name the vendor's driver library there, or remove the entry",
                "%s is no OpenCL driver: %s", library, current_message());
     else if (platforms == 0)
-        send_finding(LINE_EMPTY, unhide ? unhide : "load the kernel module of its hardware",
-                     library, "%s loads, but offers no platform", library);
+        send_suspicion(LINE_EMPTY, unhide, "load the kernel module of its hardware", library,
+                       "%s loads, but offers no platform", library);
     else
         report(NULL, "%s loads", library);
 }
@@ -149,16 +159,13 @@ static void report_platform(const char *name, unsigned devices) {
             "to llvmpipe for the CPU",
             NULL, "the platform rusticl has no devices, since none is enabled");
     else if (same_string(name, "Portable Computing Language"))
-        send_finding(LINE_EMPTY,
-                     unhide ? unhide
-                            : "run `POCL_DEBUG=err spillway devices`, which makes PoCL say why",
-                     name, "the platform %s has no devices", name);
+        send_suspicion(LINE_EMPTY, unhide,
+                       "run `POCL_DEBUG=err spillway devices`, which makes PoCL say why", name,
+                       "the platform %s has no devices", name);
     else
-        send_finding(
-            LINE_EMPTY,
-            unhide ? unhide
-                   : "check that it supports your hardware and that the kernel module is loaded",
-            name, "the platform %s has no devices", name);
+        send_suspicion(LINE_EMPTY, unhide,
+                       "check that it supports your hardware and that the kernel module is loaded",
+                       name, "the platform %s has no devices", name);
 }
 
 static int send_library(struct dl_phdr_info *library, size_t size, void *unused) {
@@ -274,6 +281,18 @@ static void report_success(void) {
     report(NULL, "a small kernel builds, runs and is right");
 }
 
+static void report_failed_build(const char *platform) {
+    const char *general = "mend what the compiler's message names; if it names a file of the "
+                          "driver's own, install the driver again";
+    /* A compiler that merely lacks a resource gives no diagnostic. */
+    const char *specific = strstr(current_message(), "error: ") ? general : NULL;
+    if (same_string(platform, "Portable Computing Language") &&
+        system_variable("POCL_EXTRA_BUILD_FLAGS"))
+        specific = "correct or unset POCL_EXTRA_BUILD_FLAGS, which PoCL adds to every build";
+    send_suspicion(LINE_FAILURE, specific, general, platform, "it cannot build a small kernel: %s",
+                   current_message());
+}
+
 /* The process ends next, so nothing is freed. */
 static void examine_device(const char *id) {
     static uint64_t host[TRIAL_BYTES / sizeof(uint64_t)];
@@ -287,9 +306,7 @@ static void examine_device(const char *id) {
             "mend what is reported above, and end programs that hold the device's memory",
             "it cannot be opened: %s", current_message());
     else if (memory_test_init(&kernel, device))
-        report_failure("mend what the compiler's message names; if it names a file of the driver's "
-                       "own, install the driver again",
-                       "it cannot build a small kernel: %s", current_message());
+        report_failed_build(device->facts.info.platform);
     else if (device->hooks->allocate(device, trial.bytes, false, &trial.buffer) ||
              memory_test_write(&kernel, &trial, false) ||
              device->hooks->submit(device, &(command){COMMAND_DOWNLOAD, .from = {trial.buffer, 0},
@@ -313,6 +330,41 @@ static void warm_up(const char *unused) {
     _exit(warm_up_serve() ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
+/* Waits for the examiner's death or a request to stop, and then ends the examiner's group. */
+_Noreturn static void guard_group(pid_t examiner, const sigset_t *stops) {
+    int number = SIGTERM;
+    if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == examiner)
+        (void)sigwait(stops, &number);
+    /* The first signal tells the doctor why the examiner died. */
+    (void)kill(-examiner, number);
+    (void)kill(-examiner, SIGKILL);
+    _exit(EXIT_SUCCESS);
+}
+
+/* A driver's linker must not outlive the examiner, so both get a process group of their own. Ctrl-C
+ * does not reach that group, so a guard stays in the doctor's group. Returns the guard, or -1 if
+ * none can start, and then the examiner stays in the doctor's group too. */
+static pid_t enter_own_group(void) {
+    static const int requests[] = {SIGINT, SIGQUIT, SIGHUP};
+    sigset_t stops, before;
+    (void)sigemptyset(&stops);
+    (void)sigaddset(&stops, SIGTERM);
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        struct sigaction present;
+        if (sigaction(requests[i], NULL, &present) == 0 && present.sa_handler != SIG_IGN)
+            (void)sigaddset(&stops, requests[i]);
+    }
+    if (sigprocmask(SIG_BLOCK, &stops, &before) != 0)
+        return -1;
+    const pid_t examiner = getpid(), guard = fork();
+    if (guard == 0)
+        guard_group(examiner, &stops);
+    if (guard > 0)
+        (void)setpgid(0, 0);
+    (void)sigprocmask(SIG_SETMASK, &before, NULL);
+    return guard;
+}
+
 int main(int count, char **words) {
     static const struct {
         const char *name;
@@ -330,8 +382,12 @@ int main(int count, char **words) {
         for (char **setting = words + 3; *setting; setting++)
             if (putenv(*setting) != 0)
                 return EXIT_FAILURE;
+        const pid_t guard = tasks[i].examine == warm_up ? -1 : enter_own_group();
         tasks[i].examine(words[2]);
         send_line(LINE_END, (const char *const[]){NULL});
+        /* The first process of a container may never reap an orphan. */
+        if (guard > 0 && kill(guard, SIGKILL) == 0)
+            (void)waitpid(guard, NULL, 0);
         /* The exit handlers are the drivers', and have no bearing on the answers. */
         _exit(EXIT_SUCCESS);
     }

@@ -6,7 +6,8 @@
 
 enum {
     LINE_FINDING = 'F', /* a message, and a fix if the finding is a problem */
-    /* The next four have a message, and the fix for when the doctor finds no other cause. */
+    /* The next four have a message, and the fix for when the doctor finds no other cause. A
+     * fourth field marks a fix as specific, which a limit that is merely low does not displace. */
     LINE_FAILURE = 'X', /* a driver failed, perhaps for lack of a folder or a resource */
     LINE_MISSING = 'M', /* the library is not there */
     LINE_EMPTY =
