@@ -94,20 +94,25 @@ static spw_status follow_call(image_search *self, const token *call, const token
     return status;
 }
 
+/* Each character of `==` or `<=` is a token of its own. */
+static bool is_assignment(const token *at) {
+    return token_is(at, "=") && !token_among(at - 1, "= ! < >") && !token_is(at + 1, "=");
+}
+
+/* The first token of the test before a `?`. */
+static const token *start_of_test(const token *at) {
+    while (at[-1].kind && !token_among(at - 1, "( , ; { return") && !is_assignment(at - 1))
+        at = token_is(at - 1, ")") && token_partner(at - 1)->kind ? token_partner(at - 1) : at - 1;
+    return at;
+}
+
 /* Whether the token is an `if`, a `switch` or a `?` whose test names parameters, and no variable.
  */
 static bool tests_arguments(const source_kernel *kernel, const token *at) {
-    const token *first = at + 1, *end = token_partner(first);
-    if (token_is(at, "?")) {
-        for (first = end = at; first[-1].kind && !token_among(first - 1, "( , ; { return") &&
-                               !(token_is(first - 1, "=") && !token_among(first - 2, "= ! < >") &&
-                                 !token_is(first, "="));)
-            first = token_is(first - 1, ")") && token_partner(first - 1)->kind
-                        ? token_partner(first - 1)
-                        : first - 1;
-    } else if (!token_among(at, "if switch")) {
+    if (!token_among(at, "if switch ?"))
         return false;
-    }
+    const token *first = token_is(at, "?") ? start_of_test(at) : at + 1;
+    const token *end = token_is(at, "?") ? at : token_partner(first);
     bool names_any = false;
     for (at = first; at < end; at++) {
         if (at->kind != TOKEN_NAME || source_find_macro(&kernel->source, at))
@@ -122,7 +127,7 @@ static bool tests_arguments(const source_kernel *kernel, const token *at) {
 static spw_status search_function(image_search *self, const entity *function, const token *image) {
     spw_status status = SPW_OK;
     for (const token *at = function->body; !status && at < function->end; at++) {
-        if (function == self->kernel->signature.entity && at->kind && !self->has_chosen)
+        if (function == self->kernel->signature.entity && !self->has_chosen)
             self->has_chosen = tests_arguments(self->kernel, at);
         if (at->kind != TOKEN_NAME || !token_is(at + 1, "("))
             continue;

@@ -20,6 +20,11 @@ static spw_status analyse(examined_kernel *self) {
     if (!status)
         status = analysis_create(&code, description->parameters, description->parameter_count,
                                  &self->analysis);
+    if (!status && !analysis_facts(self->analysis)->is_complete) {
+        analysis_destroy(self->analysis);
+        self->analysis = NULL;
+        status = fail(SPW_ERROR_SOURCE, "it is too large or too tangled for the analysis");
+    }
     text_free(&code.code);
     text_free(&code.symbols);
     return status;
@@ -169,8 +174,7 @@ bool account_has_credit(const work_account *self) {
 
 const parameter_facts *argument_facts(const checked_launch *launch, size_t index) {
     const examined_kernel *kernel = launch->examined;
-    return kernel && kernel->analysis && analysis_facts(kernel->analysis)->is_complete &&
-                   !kernel->description.parameters[index].is_object
+    return kernel && kernel->analysis && !kernel->description.parameters[index].is_object
                ? &analysis_facts(kernel->analysis)->parameters[index]
                : NULL;
 }

@@ -49,7 +49,7 @@ typedef enum writing {
 writing argument_writing(const checked_launch *launch, size_t index);
 /* Of a value, or of what a pointer points to. Zero if unknown. */
 size_t argument_element_bytes(const checked_launch *launch, size_t index);
-/* NULL unless the analysis covers the whole kernel. */
+/* NULL without an analysis, and for an image. */
 const parameter_facts *argument_facts(const checked_launch *launch, size_t index);
 
 /* Puts a line of the main source into the diagnosis. */
