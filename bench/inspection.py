@@ -105,6 +105,8 @@ def forecast(setting: Setting) -> Iterator[Row]:
             with open_context(setting.device, nbytes // 10) as real:
                 _play(setting, real, problem, steps, source)
                 work = c_api.report(real)
-        for key in ("tiles", "bytes_to_device", "bytes_from_device"):
+        # A run that chooses cache tiles divides the plan's tiles further.
+        require(planned["tiles"] <= work.tiles, "the plan has more tiles than the run")
+        for key in ("bytes_to_device", "bytes_from_device"):
             require(planned[key] == getattr(work, key), f"the plan's {key} differ from the run's")
         yield _compare(problem.name, plan, work, planned_in)

@@ -53,6 +53,9 @@ static spw_status make_kernel(spw_context *context, generated_kernel *written,
     spw_status status = context_need_any_device(context);
     if (!status)
         status = kernel_generate(context, written, kernel);
+    /* A plan explains the caller's kernels, and not the copies that save their results. */
+    if (!status)
+        (*kernel)->described = true;
     generated_finish(written);
     return status;
 }

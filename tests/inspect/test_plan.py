@@ -135,7 +135,7 @@ def test_the_printed_parts_add_up_to_the_printed_total(cli, is_recorded, line):
     parts = dict(re.findall(rf"^  (\w+) +([\d.]+) {unit} ", forecast, re.MULTILINE))
     assert sum(map(Decimal, parts.values())) == Decimal(total) > 0
     assert {"kernels"} <= set(parts) <= set(PARTS)
-    largest = re.search(r"The largest part is (\w+)", forecast)[1]
+    largest = re.search(r"The largest part is (?:the )?(\w+)", forecast)[1]
     assert Decimal(parts[largest]) == max(map(Decimal, parts.values()))
     assert not re.search(r"\de[-+]\d", forecast)
     assert_parts_add_up(plan(cli, AXPY, line))
@@ -211,6 +211,12 @@ def test_it_explains_groups_and_local_memory(conforming):
     item, group, index = re.search(r"item (\d+) of group (\d+) is .* = (\d+)", printed).groups()
     assert int(group) * 64 + int(item) == int(index) < 65536
     assert not conforming.snapshot()
+
+
+def test_the_copy_that_saves_a_large_result_is_no_kernel_of_the_plan(cli):
+    source = "kernel void f(global int *y) { y[get_global_id(0)] = 1; }"
+    planned = plan(cli, source, f"y=zeros:{32 * 2**20} --memory 16M -o y=y.npy")
+    assert [kernel["name"] for kernel in planned["kernels"]] == ["f"]
 
 
 def test_it_gives_the_group_that_a_run_would_choose(cli):

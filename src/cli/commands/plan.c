@@ -177,8 +177,8 @@ static void print_forecast(const spw_plan *plan) {
                          steps * last_digit, unit, plan->parts[i].meaning);
     }
     if (plan->part_count)
-        (void)printf("  The largest part is %s%s.\n", plan->parts[largest].name,
-                     largest ? ", not the kernels" : "");
+        (void)printf("  The largest part is %s%s%s.\n", largest ? "" : "the ",
+                     plan->parts[largest].name, largest ? ", not the kernels" : "");
     if (cpu_is_faster(plan))
         (void)printf("  The CPU would probably be faster, at about %s; OpenCL kernels run there "
                      "with --device cpu.\n",
