@@ -24,9 +24,9 @@ typedef struct access_example {
 /* ---- strays.c: accesses that leave their array, or that are misaligned */
 
 /* Where a pointer points. Its array starts at a multiple of every type's alignment. */
-typedef struct pointer_place {
+typedef struct pointer_target {
     uint64_t start, array_bytes;
-} pointer_place;
+} pointer_target;
 
 /* What helps to tell why an access lies outside its array. */
 typedef struct stray_signs {
@@ -47,7 +47,7 @@ typedef struct pointer_strays {
 /* `places` and `results` go by parameter. It adds to `work`, as a footprint set counts it, and
  * fails only without memory. */
 MUST_CHECK spw_status analysis_find_strays(const analysed_launch *launch,
-                                           const pointer_place *places, pointer_strays *results,
+                                           const pointer_target *places, pointer_strays *results,
                                            uint64_t *work);
 
 /* ---- conflicts.c: bytes that two commands both use, and that one of them writes */

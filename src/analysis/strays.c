@@ -27,7 +27,7 @@ static bool find_example(interpreter *run, const array_access *access, const con
     return true;
 }
 
-static bool find_outside(interpreter *run, const array_access *access, pointer_place place,
+static bool find_outside(interpreter *run, const array_access *access, pointer_target place,
                          access_example *result) {
     algebra *algebra = &run->algebra;
     const linear_form *first = form_plus(algebra, access->offset, place.start);
@@ -41,7 +41,7 @@ static bool find_outside(interpreter *run, const array_access *access, pointer_p
     return true;
 }
 
-static bool find_misaligned(interpreter *run, const array_access *access, pointer_place place,
+static bool find_misaligned(interpreter *run, const array_access *access, pointer_target place,
                             access_example *result) {
     algebra *algebra = &run->algebra;
     const wide alignment = access->alignment;
@@ -67,7 +67,7 @@ static bool is_exact_use(const array_access *access, unsigned origin) {
 
 /* The constant must lead to another work-item's element. In a loop, a large constant is more likely
  * to come from unrolling. */
-static bool is_shifted(interpreter *run, const array_access *stray, pointer_place place) {
+static bool is_shifted(interpreter *run, const array_access *stray, pointer_target place) {
     const linear_form *offset = stray->offset;
     wide step = UNBOUNDED;
     for (unsigned d = 0; d < 3; d++) {
@@ -134,14 +134,14 @@ static void test_guard(interpreter *real, const analysed_launch *launch, const a
     interpreter_finish(&run);
 }
 
-spw_status analysis_find_strays(const analysed_launch *launch, const pointer_place *places,
+spw_status analysis_find_strays(const analysed_launch *launch, const pointer_target *places,
                                 pointer_strays *results, uint64_t *work) {
     interpreter run = {0};
     interpret_launch(launch, &run);
     for (size_t i = 0; !run.algebra.gave_up && i < run.access_count; i++) {
         const array_access *each = &run.accesses[i];
         const size_t parameter = run.graph->parameter_of_origin[each->origin];
-        const pointer_place place = places[parameter];
+        const pointer_target place = places[parameter];
         pointer_strays *own = &results[parameter];
         if (!each->offset || each->is_uncertain || each->blame.doubt == DOUBT_DATA)
             continue;

@@ -178,13 +178,13 @@ static void take_launch(session *self) {
 
 /* Gives `[offset, id, id, id]` or null for each parameter. */
 static void take_strays(session *self) {
-    pointer_place places[MOST_PARAMETERS];
+    pointer_target places[MOST_PARAMETERS];
     pointer_strays found[MOST_PARAMETERS] = {0};
     uint64_t bytes = take_number(self), work = 0;
     given_launch given;
     read_launch(self, &given);
     for (size_t i = 0; i < self->count; i++)
-        places[i] = (pointer_place){0, bytes};
+        places[i] = (pointer_target){0, bytes};
     REQUIRE(analysis_find_strays(&given.launch, places, found, &work) == SPW_OK);
     for (size_t i = 0; i < self->count; i++) {
         const access_example *each = &found[i].outside;

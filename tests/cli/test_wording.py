@@ -14,9 +14,9 @@ from tests.support.paths import ROOT
 
 COMMENT_CHARACTER_OR_STRING = r"""/\*.*?\*/|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\\n])*\""""
 COMMAND_WORDS = r"""(?<![\w-])(?:--[a-z][\w-]*|-[DI](?=[ ",;.]))|\b(?:raw|local|zeros):[A-Z%]"""
-# The options of other programs: compilers and container runtimes.
+# The options of other programs: compilers, container runtimes and job schedulers.
 FOREIGN = {"--include", "--pre-include", "--define", "--fmad", "--gpus", "--std"}
-FOREIGN |= {"--device-debug", "--generate-line-info"}
+FOREIGN |= {"--device-debug", "--generate-line-info", "--mem", "--pids-limit"}
 
 ONES = np.ones(1000, np.uint32)
 

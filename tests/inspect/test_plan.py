@@ -214,9 +214,10 @@ def test_it_explains_groups_and_local_memory(conforming):
 
 
 def test_the_copy_that_saves_a_large_result_is_no_kernel_of_the_plan(cli):
-    source = "kernel void f(global int *y) { y[get_global_id(0)] = 1; }"
-    planned = plan(cli, source, f"y=zeros:{32 * 2**20} --memory 16M -o y=y.npy")
-    assert [kernel["name"] for kernel in planned["kernels"]] == ["f"]
+    planned = plan(
+        cli, AXPY, f"x=zeros:{2**25} y=zeros:{2**25} a=3 n=x.size --memory 16M -o y=y.npy"
+    )
+    assert [kernel["name"] for kernel in planned["kernels"]] == ["axpy"]
 
 
 def test_it_gives_the_group_that_a_run_would_choose(cli):

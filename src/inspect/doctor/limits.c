@@ -234,7 +234,7 @@ static bool find_memory_group(const doctor *self, const driver_symptom *seen, te
     text_printf(message, ", probably because its control group (cgroup) leaves only %s of memory",
                 sized(room).text);
     text_printf(fix, "give the job or container more memory, as with Slurm's --mem, Docker's "
-                     "--memory or systemd's MemoryMax");
+                     "-m or systemd's MemoryMax");
     return true;
 }
 

@@ -13,10 +13,10 @@ enum {
 /* The hashes of launches in which nothing was found. A new one displaces an older one. */
 static uint64_t cleared[REMEMBERED_LAUNCHES];
 
-static pointer_place place_of(const kernel_argument *given) {
+static pointer_target place_of(const kernel_argument *given) {
     const object *memory = argument_memory(given);
-    return memory ? (pointer_place){memory->kind == SVM ? given->bytes : 0, memory->memory.bytes}
-                  : (pointer_place){0};
+    return memory ? (pointer_target){memory->kind == SVM ? given->bytes : 0, memory->memory.bytes}
+                  : (pointer_target){0};
 }
 
 static uint64_t hash_launch(const checked_launch *launch, const examined_launch *examined) {
@@ -24,7 +24,7 @@ static uint64_t hash_launch(const checked_launch *launch, const examined_launch 
     uint64_t hash = hash_bytes((uintptr_t)examined->kernel, &launch->shape, sizeof launch->shape);
     for (size_t i = 0; i < launch->kernel->count; i++) {
         const kernel_argument *given = &launch->kernel->arguments[i];
-        const pointer_place place = place_of(given);
+        const pointer_target place = place_of(given);
         hash = facts[i].steers && examined->scalars[i]
                    ? hash_bytes(hash, given->value, given->bytes)
                    : hash_bytes(hash, &place, sizeof place);
@@ -76,7 +76,7 @@ static stray_access describe_stray(const checked_launch *launch, const examined_
                                    size_t index, const pointer_strays *found) {
     const kernel_description *kernel = &examined->kernel->description;
     const spw_parameter *pointer = &kernel->parameters[index].info;
-    const pointer_place place = place_of(&launch->kernel->arguments[index]);
+    const pointer_target place = place_of(&launch->kernel->arguments[index]);
     const grid *grid = &examined->grid;
     const stray_signs *signs = &found->signs;
     /* A guard whose count is far too large turns away no work-item even of the wider launch. */
@@ -139,7 +139,7 @@ static uint64_t report_strays(const checked_launch *launch, const examined_launc
 
 /* Where the host's struct is the larger, the launch stays inside its buffer and reads nonsense. A
  * buffer may also be larger on purpose, so this is only a suspicion. */
-static void suspect_layouts(const checked_launch *launch, const pointer_place *places) {
+static void suspect_layouts(const checked_launch *launch, const pointer_target *places) {
     const uint64_t items = product_or_max(launch->shape.global);
     for (size_t i = 0; i < launch->kernel->count; i++) {
         const spw_parameter *pointer = &launch->examined->description.parameters[i].info;
@@ -165,7 +165,7 @@ uint64_t bounds_check(const checked_launch *launch, const examined_launch *exami
     uint64_t *remembered = &cleared[hash % REMEMBERED_LAUNCHES], reported = 0;
     if (!count || *remembered == hash || !account_has_credit(&examined->kernel->account))
         return 0;
-    pointer_place *places = calloc(count, sizeof *places);
+    pointer_target *places = calloc(count, sizeof *places);
     pointer_strays *found = calloc(count, sizeof *found);
     for (size_t i = 0; places && i < count; i++)
         places[i] = place_of(&launch->kernel->arguments[i]);
