@@ -209,6 +209,23 @@ static spw_status give_up(const analysis *self, const grid *grid, footprint_set 
     return SPW_OK;
 }
 
+static void interpret_part(const analysed_launch *launch, range groups, range items,
+                           interpreter *run) {
+    const analysis *self = launch->analysis;
+    *run = (interpreter){&self->graph, launch->scalars, self->parameters,       launch->grid,
+                         groups,       items,           .algebra = run->algebra};
+    run->algebra.most_work = self->most_work;
+    run->algebra.gave_up |= self->graph.is_too_large;
+    if (!run->algebra.gave_up)
+        interpreter_run(run);
+}
+
+void interpret_launch(const analysed_launch *launch, interpreter *run) {
+    const grid *grid = launch->grid;
+    interpret_part(launch, (range){0, grid->groups[grid->cut] - 1},
+                   (range){0, grid->local[grid->cut] - 1}, run);
+}
+
 static spw_status run_part(const analysis *self, const void *const *scalars, const grid *grid,
                            range groups, range items, footprint_set *result) {
     *result =
@@ -216,11 +233,8 @@ static spw_status run_part(const analysis *self, const void *const *scalars, con
                         .count = self->parameter_count};
     if (!result->pointers)
         return fail_no_memory();
-    if (self->graph.is_too_large)
-        return give_up(self, grid, result);
-    interpreter run = {&self->graph, scalars, self->parameters, grid, groups, .cut_items = items};
-    run.algebra.most_work = self->most_work;
-    interpreter_run(&run);
+    interpreter run = {0};
+    interpret_part(&(analysed_launch){self, scalars, grid}, groups, items, &run);
     if (!run.algebra.gave_up)
         footprints_find(&run, result);
     spw_status status = run.algebra.lacks_memory ? fail_no_memory()
@@ -241,20 +255,4 @@ spw_status analysis_run_items(const analysis *self, const void *const *scalars, 
                               uint64_t group, span items, footprint_set *result) {
     return run_part(self, scalars, grid, (range){group, group}, (range){items.begin, items.end - 1},
                     result);
-}
-
-void interpret_launch(const analysed_launch *launch, interpreter *run) {
-    const analysis *self = launch->analysis;
-    const grid *grid = launch->grid;
-    *run = (interpreter){&self->graph,
-                         launch->scalars,
-                         self->parameters,
-                         grid,
-                         {0, grid->groups[grid->cut] - 1},
-                         {0, grid->local[grid->cut] - 1},
-                         .algebra = run->algebra};
-    run->algebra.most_work = self->most_work;
-    run->algebra.gave_up |= self->graph.is_too_large;
-    if (!run->algebra.gave_up)
-        interpreter_run(run);
 }

@@ -6,6 +6,7 @@
 #define SPW_ANALYSIS_EXAMPLES_H
 
 #include "analysis/analysis.h"
+#include "analysis/stray_signs.h"
 
 /* The members are the arguments of analysis_run. No pointer of the launch may be null. */
 typedef struct analysed_launch {
@@ -27,16 +28,6 @@ typedef struct access_example {
 typedef struct pointer_target {
     uint64_t start, array_bytes;
 } pointer_target;
-
-/* What helps to tell why an access lies outside its array. */
-typedef struct stray_signs {
-    uint64_t reach;      /* the bytes from the pointer on that the launch would need */
-    unsigned unguarded;  /* a bit for each dimension in which further work-items would go further */
-    bool is_conditional; /* some work-items of a wider launch would be turned away */
-    bool is_shifted;     /* it would stay inside without the constant that is added to its index */
-    bool is_per_group;   /* each group has one address for it, or one work-item */
-    bool overflows;      /* an index of 32 bits or fewer wraps round on the way to it */
-} stray_signs;
 
 typedef struct pointer_strays {
     access_example outside, misaligned;

@@ -51,12 +51,18 @@ uint64_t process_resident_memory(void) {
     return multiply_or_max(file_find_number("/proc/self/status", "VmRSS:"), KIB);
 }
 
-static uint64_t room_below_limit(int resource, const char *status_key) {
+uint64_t resource_limit(int resource) {
     struct rlimit limit;
-    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+    return getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX
+                                                                               : limit.rlim_cur;
+}
+
+static uint64_t room_below_limit(int resource, const char *status_key) {
+    const uint64_t limit = resource_limit(resource);
+    if (limit == UINT64_MAX)
         return UINT64_MAX;
     uint64_t used = file_find_number("/proc/self/status", status_key);
-    return subtract_or_zero(limit.rlim_cur, used == UINT64_MAX ? 0 : multiply_or_max(used, KIB));
+    return subtract_or_zero(limit, used == UINT64_MAX ? 0 : multiply_or_max(used, KIB));
 }
 
 uint64_t process_mappable_memory(void) {

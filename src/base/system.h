@@ -23,6 +23,8 @@ uint64_t system_available_memory(void);
 /* What the whole system has available, and what this process holds; UINT64_MAX if unknown. */
 uint64_t system_free_memory(void);
 uint64_t process_resident_memory(void);
+/* The soft limit on a resource of getrlimit, or UINT64_MAX if there is none. */
+uint64_t resource_limit(int resource);
 /* What `ulimit -v` and `ulimit -d` let this process map besides what it has, or UINT64_MAX. */
 uint64_t process_mappable_memory(void);
 

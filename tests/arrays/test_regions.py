@@ -17,6 +17,7 @@ from tests.support.regions import (
     ROOT,
     SOURCE,
     Search,
+    context_offering,
     insert,
     new_node,
     offers,
@@ -32,10 +33,7 @@ def mode(request):
 
 @pytest.fixture
 def context(device, mode):
-    with c_api.open_context(device.id, 256 * KIB) as opened:
-        if not offers(opened, mode):
-            pytest.skip(f"no {mode.name.lower()}-grained SVM")
-        yield opened
+    yield from context_offering(device, mode)
 
 
 def test_both_sides_change_a_list(context, device, mode):

@@ -13,7 +13,16 @@ from tests.support.c_api import Region, records_at
 from tests.support.command import KIB, Device, assert_mentions, run_program
 from tests.support.cuda_double import INTERPRETED, double_environment
 from tests.support.package import findings_among, like, load_kernel, refusal, without_clang
-from tests.support.regions import MODES, NODE, ROOT, SOURCE, Search, node_at, offers, plant
+from tests.support.regions import (
+    MODES,
+    NODE,
+    ROOT,
+    SOURCE,
+    Search,
+    context_offering,
+    node_at,
+    plant,
+)
 
 KEYS = np.arange(10, dtype=np.int32)
 TYPES = SOURCE.partition("//")[0]
@@ -36,10 +45,7 @@ def mode(request):
 
 @pytest.fixture
 def context(device, mode):
-    with c_api.open_context(device.id, 256 * KIB) as opened:
-        if not offers(opened, mode):
-            pytest.skip(f"no {mode.name.lower()}-grained SVM")
-        yield opened
+    yield from context_offering(device, mode)
 
 
 def link_left(region, pointer):

@@ -1,6 +1,7 @@
 """A list and a search tree in a shared region, with the kernels that walk them."""
 
 import numpy as np
+import pytest
 
 from spillway._abi import Access, Sharing, Svm
 from tests.support import c_api
@@ -119,3 +120,11 @@ class Search:
         expected[list(known)] = list(known.values())
         np.testing.assert_array_equal(result, expected[keys])
         return list(known)
+
+
+def context_offering(device, mode):
+    """The body of a fixture: a small context, or a skip if the device lacks that sharing."""
+    with c_api.open_context(device.id, 256 * KIB) as opened:
+        if not offers(opened, mode):
+            pytest.skip(f"no {mode.name.lower()}-grained SVM")
+        yield opened

@@ -53,9 +53,7 @@ static int try_writing(const char *folder) {
         return errno == EMFILE ? 0 : errno;
     /* Passing the limit on the size of files would raise a signal, and is not the folder's fault.
      */
-    struct rlimit limit;
-    uint64_t bytes =
-        getrlimit(RLIMIT_FSIZE, &limit) == 0 ? min_u64(limit.rlim_cur, TRIAL_FILE_BYTES) : 0;
+    const uint64_t bytes = min_u64(resource_limit(RLIMIT_FSIZE), TRIAL_FILE_BYTES);
     int error = bytes ? posix_fallocate(descriptor, 0, (off_t)bytes) : 0;
     if (name[0])
         (void)unlink(name);

@@ -28,12 +28,6 @@
 
 #define NO_LIMIT UINT64_MAX
 
-static uint64_t limit_of(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ? NO_LIMIT
-                                                                               : limit.rlim_cur;
-}
-
 /* Drivers and their tools print errors in English, whatever the caller's locale is. */
 static bool tells_of_memory(const char *words) {
     static const char *const signs[] = {
@@ -84,8 +78,8 @@ static bool lacks_threads(unsigned wanted) {
  */
 static bool may_meet_process_limit(void) {
     struct sysinfo system;
-    return getuid() != 0 && limit_of(RLIMIT_NPROC) != NO_LIMIT &&
-           (sysinfo(&system) != 0 || limit_of(RLIMIT_NPROC) < system.procs + NEEDED_THREADS);
+    return getuid() != 0 && resource_limit(RLIMIT_NPROC) != NO_LIMIT &&
+           (sysinfo(&system) != 0 || resource_limit(RLIMIT_NPROC) < system.procs + NEEDED_THREADS);
 }
 
 /* ---- One judgement for each limit ------------------------------------------------------------ */
@@ -105,7 +99,7 @@ static bool tells_of_failed_start(const driver_symptom *seen) {
 }
 
 static bool is_memory_low(int resource, const driver_symptom *seen) {
-    uint64_t limit = limit_of(resource), stack = limit_of(RLIMIT_STACK);
+    uint64_t limit = resource_limit(resource), stack = resource_limit(RLIMIT_STACK);
     /* NVIDIA's OpenCL reserves more addresses than the machine has memory, and fails silently. */
     if (resource == RLIMIT_AS && strcasestr(seen->driver, "nvidia") &&
         limit / 4 < system_free_memory())
@@ -143,25 +137,25 @@ static limit_evidence judge_processes(const driver_symptom *seen) {
 
 static limit_evidence judge_open_files(const driver_symptom *seen) {
     return weigh(strstr(seen->words, "Too many open files"),
-                 limit_of(RLIMIT_NOFILE) < NEEDED_OPEN_FILES);
+                 resource_limit(RLIMIT_NOFILE) < NEEDED_OPEN_FILES);
 }
 
 static limit_evidence judge_file_size(const driver_symptom *seen) {
     return weigh(seen->end.signal == SIGXFSZ || strstr(seen->words, "File too large") ||
                      strstr(seen->words, "File size limit exceeded"),
-                 !seen->end.signal && limit_of(RLIMIT_FSIZE) < NEEDED_FILE_BYTES);
+                 !seen->end.signal && resource_limit(RLIMIT_FSIZE) < NEEDED_FILE_BYTES);
 }
 
 /* A small stack overflows, and with a huge one no thread can start. */
 static limit_evidence judge_stack(const driver_symptom *seen) {
-    uint64_t limit = limit_of(RLIMIT_STACK);
+    uint64_t limit = resource_limit(RLIMIT_STACK);
     return weigh(tells_of_failed_start(seen) && limit > system_free_memory(),
                  seen->end.signal == SIGSEGV && limit < NEEDED_STACK_BYTES);
 }
 
 /* At the hard limit the signal is SIGKILL. */
 static limit_evidence judge_time(const driver_symptom *seen) {
-    bool is_spent = seen->end.processor_seconds > 0.9 * (double)limit_of(RLIMIT_CPU);
+    bool is_spent = seen->end.processor_seconds > 0.9 * (double)resource_limit(RLIMIT_CPU);
     return weigh(seen->end.signal == SIGXCPU || (seen->end.signal == SIGKILL && is_spent), false);
 }
 
@@ -192,7 +186,7 @@ static bool find_process_limits(const driver_symptom *seen, limit_evidence least
                                 text *fix) {
     for (size_t i = 0; i < COUNT_OF(process_limits); i++) {
         const struct process_limit *each = &process_limits[i];
-        uint64_t value = limit_of(each->resource);
+        uint64_t value = resource_limit(each->resource);
         if (value == NO_LIMIT || each->judge(seen) < least)
             continue;
         text_printf(message, "%s `ulimit -%c` limits %s to ", fix->length ? " and" : because(least),

@@ -34,13 +34,9 @@ static uint64_t hash_launch(const checked_launch *launch, const examined_launch 
 
 static void append_access(const checked_launch *launch, const spw_parameter *pointer,
                           const access_example *example, text *out) {
-    const uint64_t *id = example->item;
-    text_printf(out, "in %s, work-item ", launch->kernel->name);
-    if (launch->shape.dimensions > 1)
-        text_printf(out, "(%" PRIu64 ",%" PRIu64 ",%" PRIu64 ")", id[0], id[1], id[2]);
-    else
-        text_printf(out, "%" PRIu64, id[0]);
-    text_printf(out, example->writes ? " writes " : " reads ");
+    text_printf(out, "in %s, work-item %s %s ", launch->kernel->name,
+                name_item(example->item, launch->shape.dimensions).text,
+                example->writes ? "writes" : "reads");
     stray_append_element(pointer->name, pointer->element_bytes, example->offset, out);
 }
 
@@ -78,25 +74,21 @@ static stray_access describe_stray(const checked_launch *launch, const examined_
     const spw_parameter *pointer = &kernel->parameters[index].info;
     const pointer_target place = place_of(&launch->kernel->arguments[index]);
     const grid *grid = &examined->grid;
-    const stray_signs *signs = &found->signs;
+    stray_signs signs = found->signs;
+    signs.is_per_group &= kernel->traits.uses_groups;
     /* A guard whose count is far too large turns away no work-item even of the wider launch. */
     const substring line = diagnose_at(launch, pointer, found->outside.line).source_line;
-    const bool has_test = line.length && (memmem(line.start, line.length, "if (", 4) ||
-                                          memmem(line.start, line.length, "if(", 3));
+    signs.is_conditional |= line.length && (memmem(line.start, line.length, "if (", 4) ||
+                                            memmem(line.start, line.length, "if(", 3));
     return (stray_access){pointer->name,
                           pointer->type_name,
                           pointer->element_bytes,
                           place.array_bytes - place.start,
                           found->outside.offset,
                           product_or_max(grid->global),
-                          .reach = signs->reach,
+                          .signs = signs,
                           .group_items = product_or_max(grid->local),
                           .dimensions = grid->dimensions,
-                          .unguarded = signs->unguarded,
-                          .is_conditional = signs->is_conditional || has_test,
-                          .is_shifted = signs->is_shifted,
-                          .is_per_group = signs->is_per_group && kernel->traits.uses_groups,
-                          .overflows = signs->overflows,
                           .has_global_offset =
                               grid->offset[0] || grid->offset[1] || grid->offset[2]};
 }

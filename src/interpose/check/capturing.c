@@ -212,12 +212,11 @@ static cl_int read_image(cl_command_queue queue, const object *image, captured_a
                          void *to) {
     const struct checked_image *known = &checked(image)->memory.image;
     cl_mem handle = image->handle;
-    cl_image_format format;
-    if (driver.clGetImageInfo(handle, CL_IMAGE_FORMAT, sizeof format, &format, NULL))
+    if (!known->format.image_channel_order)
         return CL_INVALID_MEM_OBJECT;
     out->image = (struct captured_image){known->type,
-                                         format.image_channel_order,
-                                         format.image_channel_data_type,
+                                         known->format.image_channel_order,
+                                         known->format.image_channel_data_type,
                                          image_size(handle, CL_IMAGE_WIDTH),
                                          image_size(handle, CL_IMAGE_HEIGHT),
                                          image_size(handle, CL_IMAGE_DEPTH),

@@ -1,6 +1,7 @@
 #include "interpose/check/causes.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,12 +30,12 @@ static uint64_t components_of(const char *type) {
 }
 
 static uint64_t needed_elements(const stray_access *self) {
-    return self->reach ? divide_up(self->reach, self->element_bytes) : self->items;
+    return self->signs.reach ? divide_up(self->signs.reach, self->element_bytes) : self->items;
 }
 
 /* Whether the launch may have been rounded up to whole groups from so many elements. */
 static bool is_rounded_from(const stray_access *self, uint64_t elements) {
-    return self->unguarded && needed_elements(self) - elements < self->group_items;
+    return self->signs.unguarded && needed_elements(self) - elements < self->group_items;
 }
 
 /* The size that the host seems to give each element, if that is less than the device's, or else 0.
@@ -60,7 +61,8 @@ static bool is_below_zero(const stray_access *self) {
 stray_cause stray_find_cause(const stray_access *self) {
     if (self->index_source)
         return CAUSE_DATA;
-    if (self->overflows && self->offset <= INT8_MIN * (int64_t)max_u64(self->element_bytes, 1))
+    if (self->signs.overflows &&
+        self->offset <= INT8_MIN * (int64_t)max_u64(self->element_bytes, 1))
         return CAUSE_OVERFLOW;
     if (is_below_zero(self))
         return CAUSE_BELOW_ZERO;
@@ -73,16 +75,16 @@ stray_cause stray_find_cause(const stray_access *self) {
         return CAUSE_LAYOUT;
     if (each && components > 1 && each * (components + (components == 3)) == element)
         return CAUSE_VECTOR_COUNT;
-    if (self->is_per_group)
+    if (self->signs.is_per_group)
         return CAUSE_GROUP_COUNT;
-    if (self->is_shifted)
-        return self->has_global_offset && self->unguarded ? CAUSE_GLOBAL_OFFSET
-                                                          : CAUSE_SHIFTED_INDEX;
+    if (self->signs.is_shifted)
+        return self->has_global_offset && self->signs.unguarded ? CAUSE_GLOBAL_OFFSET
+                                                                : CAUSE_SHIFTED_INDEX;
     /* A grid has surplus work-items only if it is larger than its array, and then whole rows. */
-    if (self->unguarded && (self->dimensions == 1 || self->items > self->bytes / element + 1))
+    if (self->signs.unguarded && (self->dimensions == 1 || self->items > self->bytes / element + 1))
         return CAUSE_NO_GUARD;
-    return self->reach && self->reach <= self->bytes + element ? CAUSE_ONE_TOO_MANY
-                                                               : CAUSE_TOO_SHORT;
+    return self->signs.reach && self->signs.reach <= self->bytes + element ? CAUSE_ONE_TOO_MANY
+                                                                           : CAUSE_TOO_SHORT;
 }
 
 void layout_append_fix(const char *type, uint64_t device_bytes, uint64_t host_bytes, text *fix) {
@@ -106,16 +108,16 @@ void layout_append_fix(const char *type, uint64_t device_bytes, uint64_t host_by
 }
 
 static void append_missing_guard(const stray_access *self, text *fix) {
-    text_printf(fix, self->is_conditional
+    text_printf(fix, self->signs.is_conditional
                          ? "The test before this access lets surplus work-items through"
                          : "Nothing keeps surplus work-items from this line");
-    if (self->dimensions > 1 && __builtin_popcount(self->unguarded) == 1)
-        text_printf(fix, " in dimension %d", __builtin_ctz(self->unguarded));
+    if (self->dimensions > 1 && __builtin_popcount(self->signs.unguarded) == 1)
+        text_printf(fix, " in dimension %d", __builtin_ctz(self->signs.unguarded));
     text_printf(fix,
-                self->is_conditional
+                self->signs.is_conditional
                     ? ". It must turn away every id that passes the true size, in any one dimension"
                     : ". Pass the true size, and guard the line with a test such as `if (i < n)`");
-    text_printf(fix, "; or create %s with %" PRIu64 " bytes.", self->name, self->reach);
+    text_printf(fix, "; or create %s with %" PRIu64 " bytes.", self->name, self->signs.reach);
 }
 
 static void append_too_short(const stray_access *self, uint64_t elements, text *fix) {
@@ -124,12 +126,12 @@ static void append_too_short(const stray_access *self, uint64_t elements, text *
                     "Give %s room for all that one group of %" PRIu64
                     " work-items uses, and index it by the local id.",
                     self->name, self->items);
-    else if (self->reach)
+    else if (self->signs.reach)
         text_printf(fix,
                     "Check the index and the sizes that the kernel is given: the length of a row, "
                     "the order of the dimensions, a window at the edge, and that vloadN counts "
                     "whole vectors. If they are right, create %s with %" PRIu64 " bytes.",
-                    self->name, self->reach);
+                    self->name, self->signs.reach);
     else if (self->element_bytes)
         text_printf(fix,
                     "%s holds %" PRIu64
@@ -188,7 +190,7 @@ void stray_append_fix(const stray_access *self, text *fix) {
         text_printf(fix,
                     "The index reaches past the work-item's own element. Clamp it, leave out the "
                     "work-items at that edge, or create %s with %" PRIu64 " bytes.",
-                    self->name, self->reach);
+                    self->name, self->signs.reach);
         break;
     case CAUSE_NO_GUARD:
         append_missing_guard(self, fix);
@@ -210,6 +212,20 @@ void stray_append_fix(const stray_access *self, text *fix) {
         append_too_short(self, elements, fix);
         break;
     }
+}
+
+item_name name_item(const uint64_t id[3], uint64_t dimensions) {
+    item_name name;
+    if (dimensions > 1)
+        (void)snprintf(name.text, sizeof name.text, "(%" PRIu64 ",%" PRIu64 ",%" PRIu64 ")", id[0],
+                       id[1], id[2]);
+    else
+        (void)snprintf(name.text, sizeof name.text, "%" PRIu64, id[0]);
+    return name;
+}
+
+substring program_line(const char *code, unsigned number) {
+    return line_at(code, strstr(code, "#line") ? 0 : number);
 }
 
 void stray_append_element(const char *name, uint64_t element_bytes, int64_t offset, text *out) {

@@ -3,6 +3,7 @@
 #ifndef SPW_INTERPOSE_CHECK_CAUSES_H
 #define SPW_INTERPOSE_CHECK_CAUSES_H
 
+#include "analysis/stray_signs.h"
 #include "base/text.h"
 
 typedef struct stray_access {
@@ -13,10 +14,11 @@ typedef struct stray_access {
     uint64_t items;           /* of the launch, or for local memory of one group */
     const char *index_source; /* NULL, or an array whose values the kernel uses as indices */
     bool is_local;
-    /* Only the analysis knows the rest, most of which stray_signs explains. */
-    uint64_t reach, group_items;
-    unsigned dimensions, unguarded;
-    bool is_conditional, is_shifted, is_per_group, overflows, has_global_offset;
+    /* The rest is zero unless the analysis has found the access. */
+    stray_signs signs;
+    uint64_t group_items;
+    unsigned dimensions;
+    bool has_global_offset;
 } stray_access;
 
 typedef enum stray_cause {
@@ -36,6 +38,14 @@ typedef enum stray_cause {
 
 stray_cause stray_find_cause(const stray_access *stray);
 void stray_append_fix(const stray_access *stray, text *fix);
+/* A work-item's global id, as findings spell it. */
+typedef struct item_name {
+    char text[72];
+} item_name;
+
+item_name name_item(const uint64_t id[3], uint64_t dimensions);
+/* A line of a program's source. It is empty if #line may have renumbered the lines. */
+substring program_line(const char *code, unsigned number);
 /* Appends "NAME[INDEX]", or "byte OFFSET of NAME" if the elements' size is unknown. */
 void stray_append_element(const char *name, uint64_t element_bytes, int64_t offset, text *out);
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "interpose/check/causes.h"
 #include "interpose/opencl/recipes.h"
 
 /* In the units of a footprint set's `work`: a few seconds, and some ten microseconds. */
@@ -200,6 +201,5 @@ size_t argument_element_bytes(const checked_launch *launch, size_t index) {
 
 void diagnosis_set_line(diagnosis *self, const program_source *source, unsigned line) {
     self->line = line;
-    if (!strstr(source->code, "#line"))
-        self->source_line = line_at(source->code, line);
+    self->source_line = program_line(source->code, line);
 }

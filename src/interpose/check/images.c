@@ -32,7 +32,7 @@ static const channel_type channel_types[] = {CHANNEL_TYPE(CL_SNORM_INT8, "f"),
 static const channel_type *channel_type_of(const object *image) {
     for (size_t i = 0; image && image->memory.type == KIND_IMAGE && i < COUNT_OF(channel_types);
          i++)
-        if (channel_types[i].type == checked(image)->memory.image.channel_type)
+        if (channel_types[i].type == checked(image)->memory.image.format.image_channel_data_type)
             return &channel_types[i];
     return NULL;
 }

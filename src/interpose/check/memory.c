@@ -43,8 +43,8 @@ static void charge(object *self) {
 }
 
 static void describe_image(cl_mem image, struct checked_image *result) {
-    cl_image_format format = {0};
-    (void)driver.clGetImageInfo(image, CL_IMAGE_FORMAT, sizeof format, &format, NULL);
+    (void)driver.clGetImageInfo(image, CL_IMAGE_FORMAT, sizeof result->format, &result->format,
+                                NULL);
     (void)query_memory(image, CL_MEM_TYPE, sizeof result->type, &result->type);
     const size_t layers = image_size(image, CL_IMAGE_ARRAY_SIZE);
     const bool has_rows = result->type != CL_MEM_OBJECT_IMAGE1D_ARRAY;
@@ -55,7 +55,6 @@ static void describe_image(cl_mem image, struct checked_image *result) {
     result->pixels[2] =
         max_u64(max_u64(image_size(image, CL_IMAGE_DEPTH), has_rows ? layers : 0), 1);
     result->pixel_bytes = image_size(image, CL_IMAGE_ELEMENT_SIZE);
-    result->channel_type = format.image_channel_data_type;
 }
 
 void memory_added(object *self) {

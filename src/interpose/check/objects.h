@@ -49,7 +49,7 @@ typedef struct checked_memory {
         size_t pixels[3];
         size_t pixel_bytes;
         cl_mem_object_type type;
-        cl_channel_type channel_type;
+        cl_image_format format;
     } image;
     uint64_t charged_bytes;
     written_spans *written; /* NULL if all bytes are written */

@@ -88,7 +88,7 @@ static inline unsigned access_of_map(cl_map_flags flags) {
 span box_span(const size_t *origin, const size_t *region, box_pitches pitches);
 
 static inline uint64_t volume_of(const size_t *region) {
-    return region ? multiply_or_max(multiply_or_max(region[0], region[1]), region[2]) : 0;
+    return region ? product_or_max((uint64_t[]){region[0], region[1], region[2]}) : 0;
 }
 
 #endif

@@ -134,7 +134,7 @@ typedef struct located_symptom {
     const capture *launch;
     const symptom *symptom;
     char line[TEXT_BYTES], element[TEXT_BYTES];
-    phrase items[2];
+    item_name items[2];
     const captured_argument *argument; /* NULL if unknown */
     int64_t offset;
     bool local;
@@ -142,9 +142,9 @@ typedef struct located_symptom {
 
 static void copy_line(located_symptom *self) {
     const char *code = capture_data(self->launch, self->launch->source_at);
-    if (self->symptom->in_header || strstr(code, "#line"))
+    if (self->symptom->in_header)
         return;
-    const substring line = line_at(code, self->symptom->lines[0]);
+    const substring line = program_line(code, self->symptom->lines[0]);
     copy_string(self->line, min_u64(line.length + 1, sizeof self->line), line.start);
 }
 
@@ -217,13 +217,8 @@ static located_symptom locate(const capture *launch, const symptom *seen) {
         if (!is_update || (other && mentions_identifier(self.line, other->name)))
             self.argument = other;
     }
-    for (size_t i = 0; i < 2; i++) {
-        const uint64_t *id = seen->items[i];
-        self.items[i] =
-            launch->shape.dimensions > 1
-                ? phrase_printf("(%" PRIu64 ",%" PRIu64 ",%" PRIu64 ")", id[0], id[1], id[2])
-                : phrase_printf("%" PRIu64, id[0]);
-    }
+    for (size_t i = 0; i < 2; i++)
+        self.items[i] = name_item(seen->items[i], launch->shape.dimensions);
     const char *unnamed = self.local ? "a local array" : "an array";
     text element = {0};
     stray_append_element(self.argument ? self.argument->name : unnamed,
