@@ -8,7 +8,9 @@ if(TARGET spillway_layer AND OPENCL_LIBRARY_FOUND)
   target_link_libraries(bench_client PRIVATE plain_opencl)
 
   add_executable(bench_simulation programs/simulation.c)
-  target_link_libraries(bench_simulation PRIVATE plain_opencl)
+  find_package(OpenMP QUIET)
+  target_link_libraries(bench_simulation PRIVATE plain_opencl
+                        $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_C>)
 
   add_executable(check_cases mistakes/rig.c mistakes/host.c mistakes/order.c
                              mistakes/causes.c mistakes/kernels.c)

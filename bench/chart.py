@@ -1,5 +1,7 @@
 """Draws the README's chart from the JSON of `./dev bench --json`.
 
+    python3 -m bench.chart bench.json -o docs/chart.svg
+
 Of several files, the last that has a figure wins, so a repeated benchmark can follow a full run.
 """
 
@@ -11,42 +13,71 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
-# For each heading, the benchmark's rows and their labels.
-SECTIONS = {
-    "One pass: share of the bus's speed": {
-        "owned: read": "Read an array",
-        "owned: read and write": "Read and write an array",
-        "reduce: streamed, lanes=1": "Sum",
-        "int convolution": "3x3 convolution",
+from bench.support.table import FAILED
+
+# For each heading, the labels and the names of their rows. A tuple has the row's name for CUDA and
+# for OpenCL, with None where the program exists only for the other.
+SECTIONS: dict[str, dict[str, str | tuple[str | None, str | None]]] = {
+    "Unchanged programs under exec: share of their speed with all data on the card": {
+        "2-D stencil, 256 steps": ("exec: nvcc 2-D stencil", "exec: 2-D stencil"),
+        "The same in CuPy": ("exec: CuPy 2-D stencil", None),
+        "One Gaussian filter in CuPy": ("exec: CuPy Gaussian filter, against bare", None),
+        "PyTorch training": ("exec: PyTorch training, against bare", None),
     },
-    "Many steps: share of the speed with all data on the card": {
+    "Many steps of a kernel: share of its speed with all data on the card": {
         "2-D stencil": "2-D stencil",
         "3-D stencil": "3-D stencil",
-        "FDTD": "FDTD, three kernels",
-        "lattice Boltzmann": "Lattice Boltzmann",
+        "FDTD, three kernels": "FDTD",
+        "Lattice Boltzmann": "lattice Boltzmann",
+        "2-D, read every 16 steps": "2-D stencil, a maximum read every 16 steps",
+    },
+    "One light pass: share of the bus's speed": {
+        "Read an array": "owned: read",
+        "Read and write an array": "owned: read and write",
+        "Read a file, with start-up": "file: read, the whole command",
+    },
+    "One light pass over a NumPy array: share of NumPy's speed on all cores": {
+        "Sum": "ordinary: sum, against the CPU",
+        "Multiply and add": "ordinary: map, against the CPU",
     },
 }
 BACK_ENDS = {"cuda": ("CUDA", "#2f81f7"), "opencl": ("OpenCL", "#d9822b")}
+KEY = "A dark bar is a first run, and a light one a repeated run. The grey track ends at 100%."
 
-WIDTH, MARGIN, BARS_LEFT, BARS_WIDTH = 720, 20, 190, 400
-BAR, BAR_PITCH, ROW_PITCH, HEADING_PITCH = 12, 15, 40, 30
+WIDTH, MARGIN, BARS_LEFT = 760, 20, 210
+# A track stands for 100%, and a longer bar runs past its end.
+TRACK_WIDTH = 280
+BAR, BAR_PITCH, ROW_GAP, HEADING_PITCH = 11, 14, 8, 28
 # The picture brings its own background, since a page's theme need not be the system's.
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .bold { font-weight: 600 } .small { font-size: 11px }
 .page { fill: #ffffff } .track { fill: #8b949e; fill-opacity: 0.2 }
+.repeated { fill-opacity: 0.45 }
 @media (prefers-color-scheme: dark) { text { fill: #e6edf3 } .page { fill: #0d1117 } }
 """
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    share: float
-    rate: str
+    """`repeated` is None where a benchmark has only one kind of run."""
+
+    first: float
+    repeated: float | None
     card: str
+
+    def caption(self) -> str:
+        if self.repeated is None:
+            return f"{self.first:.0%}"
+        return f"{self.first:.0%} first, {self.repeated:.0%} repeated"
 
 
 Results = dict[tuple[str, str], Result]  # by the row's name and the back end
+
+
+def _keys(names: str | tuple[str | None, str | None]) -> list[tuple[str, str]]:
+    both = (names, names) if isinstance(names, str) else names
+    return [(name, back_end) for name, back_end in zip(both, BACK_ENDS, strict=True) if name]
 
 
 def read(path: Path) -> Results:
@@ -54,13 +85,15 @@ def read(path: Path) -> Results:
     if record["scale"] < 1:
         sys.exit(f"{path} is from a smoke test, whose figures do not count")
     cards = {device["id"]: device["name"] for device in record["devices"]}
-    return {
-        (row["name"], row["device"].split(":")[0]): Result(
-            row["figures"]["ratio"], row["measured"], cards[row["device"]]
-        )
-        for row in record["rows"]
-        if "ratio" in row["figures"] and any(row["name"] in rows for rows in SECTIONS.values())
-    }
+    drawn = {key for rows in SECTIONS.values() for names in rows.values() for key in _keys(names)}
+    results = {}
+    for row in record["rows"]:
+        key, figures = (row["name"], row["device"].split(":")[0]), row["figures"]
+        if key in drawn and row["verdict"] != FAILED:
+            repeated = figures["ratio"] if "first_ratio" in figures else None
+            first = figures.get("first_ratio", figures["ratio"])
+            results[key] = Result(first, repeated, cards[row["device"]])
+    return results
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:
@@ -71,37 +104,44 @@ def _box(x: float, y: float, width: float, paint: str) -> str:
     return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.1f}" height="{BAR}" rx="2" {paint}/>'
 
 
-def _row(name: str, label: str, results: Results, top: int) -> Iterator[str]:
-    yield _text(MARGIN, top + 18, label)
-    for index, (back_end, (_, colour)) in enumerate(BACK_ENDS.items()):
-        y, caption = top + index * BAR_PITCH, "not measured"
-        yield _box(BARS_LEFT, y, BARS_WIDTH, 'class="track"')
-        if result := results.get((name, back_end)):
-            yield _box(BARS_LEFT, y, BARS_WIDTH * min(result.share, 1), f'fill="{colour}"')
-            caption = f"{result.share:.0%}, {result.rate}"
-        yield _text(BARS_LEFT + BARS_WIDTH + 8, y + 10, caption, "small")
+def _bar(result: Result | None, colour: str, y: int) -> Iterator[str]:
+    yield _box(BARS_LEFT, y, TRACK_WIDTH, 'class="track"')
+    longest = 1.0
+    if result:
+        if result.repeated:
+            paint = f'fill="{colour}" class="repeated"'
+            yield _box(BARS_LEFT, y, TRACK_WIDTH * result.repeated, paint)
+        yield _box(BARS_LEFT, y, TRACK_WIDTH * result.first, f'fill="{colour}"')
+        longest = max(longest, result.first, result.repeated or 0)
+    caption = result.caption() if result else "not measured"
+    yield _text(BARS_LEFT + TRACK_WIDTH * longest + 8, y + 10, caption, "small")
 
 
 def _legend(results: Results, top: int) -> Iterator[str]:
     for index, (back_end, (title, colour)) in enumerate(BACK_ENDS.items()):
         cards = sorted({result.card for key, result in results.items() if key[1] == back_end})
         y = top + index * BAR_PITCH
-        yield _box(BARS_LEFT, y, BAR, f'fill="{colour}"')
-        yield _text(BARS_LEFT + 18, y + 10, f"{title}: {', '.join(cards) or 'none'}", "small")
+        yield _box(MARGIN, y, BAR, f'fill="{colour}"')
+        yield _text(MARGIN + 18, y + 10, f"{title}: {', '.join(cards) or 'none'}", "small")
+    yield _text(MARGIN, top + len(BACK_ENDS) * BAR_PITCH + 12, KEY, "small")
 
 
 def draw(results: Results) -> str:
     shapes, y = [], MARGIN
-    measured = {name for name, _ in results}
-    for heading, labels in SECTIONS.items():
-        if names := [name for name in labels if name in measured]:
+    for heading, rows in SECTIONS.items():
+        bars = {label: _keys(names) for label, names in rows.items()}
+        bars = {label: keys for label, keys in bars.items() if results.keys() & keys}
+        if bars:
             shapes.append(_text(MARGIN, y + 14, heading, "bold"))
             y += HEADING_PITCH
-        for name in names:
-            shapes += _row(name, labels[name], results, y)
-            y += ROW_PITCH
+        for label, keys in bars.items():
+            shapes.append(_text(MARGIN, y + 3 + len(keys) * BAR_PITCH / 2, label))
+            for key in keys:
+                shapes += _bar(results.get(key), BACK_ENDS[key[1]][1], y)
+                y += BAR_PITCH
+            y += ROW_GAP
     shapes += _legend(results, y + 4)
-    height = y + len(BACK_ENDS) * BAR_PITCH + MARGIN
+    height = y + (len(BACK_ENDS) + 1) * BAR_PITCH + MARGIN
     size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
     return "\n".join(
         [

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from bench.support import data
-from bench.support.driving import Work, fill, metered, open_context
-from bench.support.measure import pinned_rates
+from bench.support.bus import beside_ceiling, share_of_bus
+from bench.support.driving import Work, download, fill, metered, open_context, require_crossing
 from bench.support.setting import Setting, require
 from bench.support.table import Row, compare_rates, traffic
 from spillway import Array, Context
+from spillway._abi import Access
 
 RUNS = 5
 # The two kernels are the same, so the ratio differs from 1 by noise and by Python's time only.
@@ -74,15 +75,22 @@ def _along_axes(setting: Setting, values: Any) -> Iterator[Row]:
     }
     with open_context(setting.device, setting.budget // 4) as context:
         x = _filled(context, volume)
-        for name, case in cases.items():
-            expected = case(volume)
+        expected = {name: case(volume) for name, case in cases.items()}
 
-            def run(case: Callable[[Any], Any] = case) -> Any:
-                return case(x).numpy()
+        def one_pass(name: str) -> Work:
+            # Otherwise the end of the last pass would still be on the device.
+            download(x, Access.WRITE)
+            work = _metered(context, lambda: cases[name](x).numpy(), expected[name])
+            require_crossing(work, volume.nbytes, both_ways=False)
+            return work
 
-            best = _fastest([_metered(context, run, expected) for _ in range(3)])
-            rate = volume.nbytes / best["seconds"]
-            yield compare_rates(name, rate, pinned_rates(setting)[0], None, traffic(best), best)
+        runs, ceiling = beside_ceiling(
+            setting, False, lambda: {name: [one_pass(name) for _ in range(3)] for name in cases}
+        )
+    for name, passes in runs.items():
+        best = _fastest(passes)
+        rate = volume.nbytes / best["seconds"]
+        yield share_of_bus(name, rate, ceiling, None, traffic(best), best)
 
 
 def fused(setting: Setting) -> Iterator[Row]:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.memory import LEFT_FREE_BYTES, crowded_card
+from bench.support.bus import beside_ceiling, share_of_bus
 from bench.support.driving import Work, run_program
-from bench.support.measure import pinned_rates
 from bench.support.setting import GIB, MIB, Setting, UnavailableError, require
-from bench.support.table import SKIPPED, Against, Row, compare_rates, mib, survived, verdict
+from bench.support.table import SKIPPED, Row, compare_rates, mib, survived, verdict, with_first_run
 from spillway._abi import DeviceType
 from tests.support import cases
 from tests.support.paths import BUILD, COMMAND
@@ -155,7 +155,6 @@ def streaming_row(setting: Setting, name: str, line: list[str], cells: int, leas
     launching = bare["work_seconds"] - bare["read_seconds"]
     detail = (
         f"from the first launch to the end of the read; passes: {report['devices'][0]['passes']}; "
-        f"{bare['work_seconds'] / first['work_seconds']:.1%} with an empty cache; "
         f"bare, the read takes {bare['read_seconds']:.2f} of {bare['work_seconds']:.2f} s; "
         f"{launching / second['work_seconds']:.1%} of the bare launches alone; "
         f"the whole process {second['wall_seconds']:.1f} s against {bare['wall_seconds']:.1f} s"
@@ -163,7 +162,8 @@ def streaming_row(setting: Setting, name: str, line: list[str], cells: int, leas
     against = "bare", cells / bare["work_seconds"]
     figures = {"bare": bare, "first": first, "second": second}
     rate = cells / second["work_seconds"]
-    return compare_rates(name, rate, against, least, detail, figures, "Gcell/s")
+    row = compare_rates(name, rate, against, least, detail, figures, "Gcell/s")
+    return with_first_run(row, second["work_seconds"], first["work_seconds"], "with empty caches")
 
 
 def _simulation_row(setting: Setting, name: str) -> Row:
@@ -200,7 +200,7 @@ def uploads(setting: Setting) -> Iterator[Row]:
     )
 
 
-def _swap_row(times: Work, report: Work, buffer_bytes: int, bus: Against) -> Row:
+def _swap_row(times: Work, report: Work, buffer_bytes: int, ceiling: float) -> Row:
     """A swap restores one buffer and spills another. The report gives the number of swaps, and the
     launches that had to wait for one are taken to be the slowest ones."""
     swap_count = report["restored_bytes"] // buffer_bytes
@@ -215,7 +215,7 @@ def _swap_row(times: Work, report: Work, buffer_bytes: int, bus: Against) -> Row
         f"kernel; {overall / 1e9:.1f} GB/s over the whole run, which pins the host's copies"
     )
     figures = {"swaps": swap_count, "overall_rate": overall}
-    return compare_rates("exec: swaps", rate, bus, LEAST_SHARE_OF_BUS, detail, figures)
+    return share_of_bus("exec: swaps", rate, ceiling, LEAST_SHARE_OF_BUS, detail, figures)
 
 
 def _survival_row(times: Work, report: Work, free: int) -> Row:
@@ -239,19 +239,23 @@ def swaps(setting: Setting) -> Iterator[Row]:
     buffer_bytes = setting.scaled(GIB // 2)
     count = round(OVERSUBSCRIPTION * LEFT_FREE_BYTES / (GIB // 2))
     words = _client(setting, "swaps", count, buffer_bytes, SWAP_ROUNDS)
-    (bus, _), card = pinned_rates(setting), setting.cuda_index()
-    if card is None or setting.scale < 1:
-        budget = round(count * buffer_bytes / OVERSUBSCRIPTION)
-        times, report = run_under_exec(setting, words, "--memory", str(budget))
-        detail = "it takes CUDA and the full scale to fill the card; the swaps have a budget"
-        yield Row("exec: crowded card", verdict=SKIPPED, detail=detail)
-    else:
+    card = setting.cuda_index()
+
+    def run() -> tuple[Row, Work, Work]:
+        if card is None or setting.scale < 1:
+            budget = round(count * buffer_bytes / OVERSUBSCRIPTION)
+            detail = "it takes CUDA and the full scale to fill the card; the swaps have a budget"
+            skipped = Row("exec: crowded card", verdict=SKIPPED, detail=detail)
+            return skipped, *run_under_exec(setting, words, "--memory", str(budget))
         with crowded_card(card) as free:
             bare, _ = run_program(words, status=None)
             times, report = run_under_exec(setting, words)
         require(OUT_OF_MEMORY in bare.stderr, f"bare, it did not run out of memory: {bare.stderr}")
-        yield _survival_row(times, report, free)
-    yield _swap_row(times, report, buffer_bytes, bus)
+        return _survival_row(times, report, free), times, report
+
+    (survival, times, report), ceiling = beside_ceiling(setting, False, run)
+    yield survival
+    yield _swap_row(times, report, buffer_bytes, ceiling)
 
 
 def _program_for_cpu(setting: Setting, name: str) -> str:

@@ -9,8 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from bench.support import data, problems
+from bench.support.bus import measure_ceiling
 from bench.support.driving import Work, metered, open_context, spillway_run
-from bench.support.measure import best_time, measure_pinned_rates, resident_bytes, sampled, timed
+from bench.support.measure import best_time, resident_bytes, sampled, timed
 from bench.support.problems import LibraryRun, PlainRun, Problem, in_core
 from bench.support.setting import GIB, MIB, Setting, require
 from bench.support.table import (
@@ -22,6 +23,7 @@ from bench.support.table import (
     mib,
     share_of_run,
     traffic,
+    with_first_run,
 )
 from spillway import Context, Grid
 from tests.support import c_api
@@ -84,13 +86,14 @@ def speed_row(work: Work, least: float, remark: str = "") -> Row:
     detail = f"{_dimensions(work['size'])}, {work['steps']} steps; {traffic(work)}{remark}"
     against = "in-core", work["updates"] / work["plain_seconds"]
     rate = work["updates"] / work["seconds"]
-    return compare_rates(work["name"], rate, against, least, detail, work, UNIT)
+    row = compare_rates(work["name"], rate, against, least, detail, work, UNIT)
+    first = work["pinning_seconds"] + work["seconds"]
+    return with_first_run(row, work["seconds"], first, "with pinning")
 
 
 def _bus_remark(setting: Setting) -> str:
     """A shared host's bus changes from minute to minute, so it is measured anew."""
-    _, (_, both_ways) = measure_pinned_rates(setting)
-    return f"; the bus carries {both_ways / 1e9:.1f} GB/s each way"
+    return f"; the bus carries {measure_ceiling(setting, both_ways=True) / 1e9:.1f} GB/s each way"
 
 
 def _simulate(
@@ -98,7 +101,7 @@ def _simulate(
 ) -> Iterator[Row]:
     work = against_in_core(setting, make, setting.budget, setting.steps(steps))
     name, seconds, planning = work["name"], work["seconds"], work["planning_seconds"]
-    yield speed_row(work, least, f"; pinned beforehand in {work['pinning_seconds']:.2f} s")
+    yield speed_row(work, least)
     yield share_of_run(f"{name}: planning", planning, seconds, MOST_PLANNING)
     yield check_row(name, work["check_seconds"], seconds)
 
@@ -147,7 +150,7 @@ def _watch_maximum(
     rounds = len(expected) * RECORDED_PERIOD // period
     with open_context(setting.device, setting.budget) as context:
         run = LibraryRun(setting, problem, context)
-        run.fill_arrays()
+        pinning_seconds = run.fill_arrays()
         launches, grid = run.launches(period), run.arrays["a"]
         # The reduction's kernels are compiled before the clock starts.
         context.reduce("max", "x", x=context.zeros(WARM_UP_CELLS, np.float32))
@@ -162,7 +165,7 @@ def _watch_maximum(
         run.check(reference)
     each = period // RECORDED_PERIOD
     require(maxima == expected[each - 1 :: each], "a maximum differs from the reference")
-    return work
+    return {**work, "pinning_seconds": pinning_seconds}
 
 
 def maximum(setting: Setting) -> Iterator[Row]:
@@ -226,18 +229,13 @@ def _fits(setting: Setting, problem: Problem, steps: int, least: float) -> Row:
         run.check(reference)
     updates = problem.cells * steps
     detail = (
-        f"{mib(problem.nbytes)} resident, {steps} launches; the first time: "
-        f"{plain_seconds / first:.1%}; only two launches: {plain_pair / pair:.1%}; "
-        f"in all {traffic(work)}"
+        f"{mib(problem.nbytes)} resident, {steps} launches; "
+        f"only two launches: {plain_pair / pair:.1%}; in all {traffic(work)}"
     )
-    figures = {
-        **work,
-        "first_seconds": first,
-        "pair_seconds": pair,
-        "plain_pair_seconds": plain_pair,
-    }
+    figures = {**work, "pair_seconds": pair, "plain_pair_seconds": plain_pair}
     name, against = f"fits: {problem.name}", ("plain", updates / plain_seconds)
-    return compare_rates(name, updates / seconds, against, least, detail, figures, UNIT)
+    row = compare_rates(name, updates / seconds, against, least, detail, figures, UNIT)
+    return with_first_run(row, seconds, first, "which times the cache tiles")
 
 
 def fits(setting: Setting) -> Iterator[Row]:

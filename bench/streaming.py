@@ -1,11 +1,12 @@
 """One light pass over data eight times the budget: from the library's memory, the caller's, a file.
 
-A pass is timed from the launch until the host holds the result. Rates count the array once, also
-where it crosses the bus both ways.
+A pass is timed from the launch until the host holds the result, and a first pass also counts the
+pinning. Rates count the array once, also where it crosses the bus both ways.
 """
 
 import functools
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.support import data, driving, peers
+from bench.support.bus import beside_ceiling, share_of_bus
 from bench.support.driving import Work, download, fill, metered, open_context, require_crossing
-from bench.support.measure import REPETITIONS, best_time, pinned_rates, timed
+from bench.support.measure import REPETITIONS, best_time, timed
 from bench.support.setting import EXAMPLES, GIB, KERNELS, Setting, UnavailableError, require
-from bench.support.table import Against, Row, check_row, compare_rates, traffic
+from bench.support.table import Row, check_row, compare_rates, traffic, with_first_run
 from spillway import Array, Context, Grid, Kernel
 from spillway._abi import Access
 from tests.support import c_api
@@ -68,34 +70,45 @@ def _timed_pass(context: Context, source: Array, run: Callable[[], Any], both_wa
     return work
 
 
-def _best_row(name: str, passes: list[Work], nbytes: int, bus: Against, least: float) -> Row:
+def _best_row(name: str, passes: list[Work], nbytes: int, ceiling: float, least: float) -> Row:
     """Compares the fastest pass with the bus."""
     best = min(passes, key=lambda work: work["seconds"])
     runs = [work["seconds"] for work in passes]
     detail = f"{traffic(best)}; runs " + "/".join(f"{nbytes / each / 1e9:.1f}" for each in runs)
-    if "pinning_seconds" in best:
-        detail += f"; pinned beforehand in {best['pinning_seconds']:.2f} s"
-    if "wall_seconds" in best:
-        detail += f"; {best['seconds']:.2f} s, with start-up {best['wall_seconds']:.2f}"
-    return compare_rates(name, nbytes / best["seconds"], bus, least, detail, {**best, "runs": runs})
+    rate = nbytes / best["seconds"]
+    return share_of_bus(name, rate, ceiling, least, detail, {**best, "runs": runs})
+
+
+def _with_first_pass(row: Row, pinning_seconds: float) -> Row:
+    first = pinning_seconds + row.figures["runs"][0]
+    counting = f"with {pinning_seconds:.2f} s of pinning"
+    return with_first_run(row, row.figures["seconds"], first, counting)
+
+
+def _owned_row(setting: Setting, name: str, job: str) -> Row:
+    words, both_ways = data.random_words(setting.data_bytes), job == "map"
+    with open_context(setting.device, setting.budget) as context:
+        kernel, x = load(setting, context, job), context.zeros(words.size, np.uint32)
+        pinning_seconds = fill(x, words)
+        if both_ways:
+            run = functools.partial(run_map, kernel, x)
+        else:
+            run = functools.partial(_run_sum, context, kernel, x, data.total(words))
+        passes, ceiling = beside_ceiling(
+            setting,
+            both_ways,
+            lambda: [_timed_pass(context, x, run, both_ways) for _ in range(REPETITIONS)],
+        )
+        if both_ways:
+            with c_api.acquire(x) as view:
+                data.check_mapped(view, words, REPETITIONS)
+    return _with_first_pass(_best_row(name, passes, words.nbytes, ceiling, 0.93), pinning_seconds)
 
 
 def owned(setting: Setting) -> Iterator[Row]:
-    """Library-owned arrays against the pinned-copy rate."""
-    words, (one_way, two_way) = data.random_words(setting.data_bytes), pinned_rates(setting)
-    expected = data.total(words)
-    with open_context(setting.device, setting.budget) as context:
-        summer, mapper = load(setting, context, "sum"), load(setting, context, "map")
-        x = context.zeros(words.size, np.uint32)
-        pinning = {"pinning_seconds": fill(x, words)}
-        run = functools.partial(_run_sum, context, summer, x, expected)
-        passes = [_timed_pass(context, x, run, False) | pinning for _ in range(REPETITIONS)]
-        yield _best_row("owned: read", passes, words.nbytes, one_way, 0.93)
-        run = functools.partial(run_map, mapper, x)
-        passes = [_timed_pass(context, x, run, True) | pinning for _ in range(REPETITIONS)]
-        with c_api.acquire(x) as view:
-            data.check_mapped(view, words, REPETITIONS)
-        yield _best_row("owned: read and write", passes, words.nbytes, two_way, 0.93)
+    """First and repeated passes over library-owned arrays, against the bus."""
+    yield _owned_row(setting, "owned: read", "sum")
+    yield _owned_row(setting, "owned: read and write", "map")
 
 
 def _first_pass(setting: Setting, job: str, memory: data.Words, total: int) -> Work:
@@ -136,11 +149,13 @@ def ordinary(setting: Setting) -> Iterator[Row]:
         detail = "; ".join([traffic(work), unwrap, *beside, *absent])
         against = (peers.CUPY, rates[peers.CUPY]) if peers.CUPY in rates else None
         yield compare_rates(f"ordinary: {job}", rate, against, 4, detail, {**work, "peers": rates})
+        on_cpu = peers.CPU, rates[peers.CPU]
+        yield compare_rates(f"ordinary: {job}, against the CPU", rate, on_cpu, None)
 
 
 def cached_file(setting: Setting) -> Iterator[Row]:
-    """A cached .npy through the command, against the pinned-copy rate."""
-    words, (one_way, _) = data.random_words(setting.data_bytes), pinned_rates(setting)
+    """A cached .npy through the command, against the bus."""
+    words = data.random_words(setting.data_bytes)
     path, partial, total = (setting.folder / f"{name}.npy" for name in ("x", "partial", "total"))
     if not path.exists():
         if shutil.disk_usage(setting.folder).free < 1.1 * words.nbytes:
@@ -149,12 +164,19 @@ def cached_file(setting: Setting) -> Iterator[Row]:
         partial.rename(path)
     files = setting.source(KERNELS / "sum"), f"x={path}", "total=zeros:1", "-o", f"total={total}"
     grid = "--global", words.size // WORDS_PER_SUMMING_ITEM, "--local", GROUP
-    expected, passes = data.total(words), []
-    for _ in range(2):
-        passes.append(driving.spillway_run(setting, setting.budget, *files, *grid))
+    expected = data.total(words)
+
+    def run() -> Work:
+        work = driving.spillway_run(setting, setting.budget, *files, *grid)
         require(int(np.load(total)[0]) == expected, "the sum is wrong")
-        require_crossing(passes[-1], words.nbytes, both_ways=False)
-    yield _best_row("file: read", passes, words.nbytes, one_way, 0.5)
+        require_crossing(work, words.nbytes, both_ways=False)
+        return work
+
+    passes, ceiling = beside_ceiling(setting, False, lambda: [run(), run()])
+    yield _best_row("file: read, start-up aside", passes, words.nbytes, ceiling, 0.5)
+    seconds = min(work["wall_seconds"] for work in passes)
+    rate = words.nbytes / seconds
+    yield share_of_bus("file: read, the whole command", rate, ceiling, None, f"{seconds:.2f} s")
 
 
 def _column_sums(words: data.Words) -> Sums:
@@ -200,22 +222,28 @@ def _resident_sums(setting: Setting) -> Iterator[Row]:
 
 
 def sums(setting: Setting) -> Iterator[Row]:
-    """Sums with 1 and 4 lanes: resident against CUB, streamed against the pinned-copy rate."""
+    """Sums with 1 and 4 lanes: resident against CUB, streamed against the bus."""
     yield from _resident_sums(setting)
-    words, (one_way, _) = data.random_words(setting.data_bytes), pinned_rates(setting)
-    columns, results = _column_sums(words), []
+    words = data.random_words(setting.data_bytes)
+    columns = _column_sums(words)
     with open_context(setting.device, setting.budget) as context:
         x = context.zeros(words.size, np.float32)
         fill(x, words)
 
-        def run() -> None:
-            results.append(context.reduce("sum", "x", x=x, lanes=lanes))
+        def passes_with(lanes: int) -> list[Work]:
+            results: list[Any] = []
 
-        for lanes in LANES:
+            def run() -> None:
+                results.append(context.reduce("sum", "x", x=x, lanes=lanes))
+
             passes = [_timed_pass(context, x, run, both_ways=False) for _ in range(REPETITIONS)]
-            while results:
-                _check_sums(results.pop(), columns, lanes)
-            yield _best_row(f"reduce: streamed, lanes={lanes}", passes, words.nbytes, one_way, 0.93)
+            for result in results:
+                _check_sums(result, columns, lanes)
+            return passes
+
+        runs, ceiling = beside_ceiling(setting, False, lambda: [passes_with(n) for n in LANES])
+    for lanes, passes in zip(LANES, runs, strict=True):
+        yield _best_row(f"reduce: streamed, lanes={lanes}", passes, words.nbytes, ceiling, 0.93)
 
 
 def _convolve_plainly(setting: Setting, rows: data.Words) -> data.Words:
@@ -236,8 +264,7 @@ def _repeated(rows: data.Words, piece: slice) -> data.Words:
 
 
 def convolution(setting: Setting) -> Iterator[Row]:
-    """An int-indexed 3x3 convolution on more than 2^32 elements, against the pinned-copy rate."""
-    _, two_way = pinned_rates(setting)
+    """An int-indexed 3x3 convolution on more than 2^32 elements, against the bus."""
     height = setting.scaled(16 * GIB + GIB // 4) // (4 * WIDTH)
     rows = data.randomize(np.empty(PERIOD * WIDTH, np.uint32)).reshape(PERIOD, WIDTH)
     from_second = np.roll(_convolve_plainly(setting, rows), -1, axis=0)
@@ -248,23 +275,27 @@ def convolution(setting: Setting) -> Iterator[Row]:
         with c_api.acquire(source, Access.OVERWRITE) as view:
             words = data.as_words(view)
             data.for_pieces(words.size, lambda at: np.copyto(words[at], _repeated(rows, at)))
-
+            filled = time.perf_counter()
+        # Each array is pinned when it is released.
+        download(result, Access.OVERWRITE)
+        pinning_seconds = time.perf_counter() - filled
         grid, calls = Grid((WIDTH, height), (GROUP, 1)), []
 
         def run() -> None:
             calls.append(timed(lambda: kernel(grid, in_=source, out=result, w=WIDTH, h=height)))
             download(result)
 
-        passes = []
-        for _ in range(2):
-            # This takes the result off the device, and the release pins it.
+        def one_pass() -> Work:
+            # This takes the result off the device.
             download(result, Access.OVERWRITE)
-            passes.append(_timed_pass(context, source, run, both_ways=True))
+            return _timed_pass(context, source, run, both_ways=True)
+
+        passes, ceiling = beside_ceiling(setting, True, lambda: [one_pass(), one_pass()])
         with c_api.acquire(result) as view:
             require(not view[0].any() and not view[-1].any(), "the border is not clear")
             data.check_pieces(view[1:-1], lambda piece: _repeated(from_second, piece))
     require(passes[-1]["peak_device_bytes"] <= setting.budget, "the run used more than its budget")
-    row = _best_row("int convolution", passes, 4 * WIDTH * height, two_way, 0.85)
+    row = _best_row("int convolution", passes, 4 * WIDTH * height, ceiling, 0.85)
     row.detail = f"{WIDTH * height:,} elements; {row.detail}"
-    yield row
+    yield _with_first_pass(row, pinning_seconds)
     yield check_row(row.name, calls[0], passes[-1]["seconds"])

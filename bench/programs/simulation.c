@@ -80,12 +80,16 @@ static uint64_t mixed(uint64_t value) {
     return (value ^ value >> 29) * UINT64_C(0xBF58476D1CE4E5B9);
 }
 
+/* On one core, making and hashing the data would take most of the process's time, and hide what
+ * `exec` costs. */
 static void randomise(float *values, uint64_t seed) {
+#pragma omp parallel for
     for (size_t i = 0; i < cells; i++)
         values[i] = (float)(int32_t)(mixed(seed * cells + i) >> 40) / (1 << 24);
 }
 
 static uint64_t hash_of(const float *values, uint64_t hash) {
+#pragma omp parallel for reduction(+ : hash)
     for (size_t i = 0; i < cells; i += 2) {
         uint64_t pair;
         memcpy(&pair, values + i, sizeof pair);

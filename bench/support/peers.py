@@ -17,6 +17,7 @@ from tests.support.plain import CudaDevice
 
 JOBS = ("sum", "map")
 CUPY = "CuPy loop"
+CPU = f"NumPy on {data.THREADS} threads"
 STREAMS = 3
 # A chunk has 256 MiB at full scale.
 CHUNKS = 64
@@ -134,7 +135,7 @@ def on_ordinary_memory(nbytes: int, cuda_index: int | None) -> tuple[Rates, list
     """The peers' rates on the same memory, and why any peer is missing. A card's OpenCL and CUDA
     devices share one measurement."""
     memory, absent = np.empty(nbytes // 4, np.uint32), []
-    rates = _race(f"NumPy on {data.THREADS} threads", _on_cpu, memory)
+    rates = _race(CPU, _on_cpu, memory)
     if cuda_index is None:
         return rates, ["CuPy and PyTorch need this card under CUDA"]
     for name, race in (("CuPy", _race_cupy), ("PyTorch", _race_torch)):

@@ -78,13 +78,23 @@ def compare_rates(
     return Row(
         name,
         measured,
-        against=f"{label} {other_rate / 1e9:.1f}",
+        against=f"{label} {other_rate / 1e9:.1f} {unit}",
         result=style.format(ratio),
         target="" if least is None else ">= " + style.format(least),
         verdict="" if least is None else verdict(ratio >= least),
         detail=detail,
         figures={"against_rate": other_rate, "ratio": ratio, **figures},
     )
+
+
+def with_first_run(row: Row, seconds: float, first_seconds: float, counting: str) -> Row:
+    """Adds the ratio of a first run to a row whose own figure is from a run of `seconds` that
+    found its data pinned or its kernels compiled."""
+    ratio = row.figures["ratio"] * seconds / first_seconds
+    row.figures.update(first_ratio=ratio, first_seconds=first_seconds)
+    row.result += f"; first run {ratio:.1%}"
+    row.detail = f"{seconds:.3f} s; the first run, {counting}, {first_seconds:.3f} s; {row.detail}"
+    return row
 
 
 def compare_growth(
