@@ -8,6 +8,7 @@ import struct
 import sys
 import zlib
 
+import numpy as np
 import pytest
 
 from tests.support.command import (
@@ -147,6 +148,22 @@ def test_cupy_filters_transforms_and_sorts_past_its_budget(example, device):
         pytest.skip("needs CuPy and a card")
     words = "spillway", "exec", "--memory", "128M", "--", sys.executable, "signals.py"
     example("cupy_signals").run(*words, "--recordings", "10000")
+
+
+def test_the_unchanged_program_streams_and_agrees_with_numpy(example, device):
+    copy, is_cuda = example("unchanged"), device.language == "cuda"
+    need("nvcc" if is_cuda else "cc")
+    source = (copy.folder / ("heat.cu" if is_cuda else "heat.c")).read_text()
+    lines = re.findall(r"^ \*     (.*)", source, re.MULTILINE)
+    output = copy.shell(f"exec 2>&1; {' && '.join(lines)}")
+    cells = np.arange(4096 * 4096, dtype=np.uint32)
+    a = (cells * np.uint32(2654435761) >> 24).astype(np.float32).reshape(4096, 4096)
+    for _ in range(64):
+        total = a[1:-1, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:] + a[:-2, 1:-1] + a[2:, 1:-1]
+        a[1:-1, 1:-1] = np.float32(0.2) * total
+    checksum = (a.ravel().view(np.uint32) * (2 * cells + 1)).sum(dtype=np.uint32)
+    assert f"checksum {checksum:08x}" in output
+    assert "heat: streamed in 64 launches" in output
 
 
 def test_a_pattern_is_verified(example, opencl_device):

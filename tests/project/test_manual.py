@@ -14,6 +14,7 @@ from tests.support.paths import BUILD, ROOT
 from tests.support.shell import need
 
 PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "examples/README.md")]
+PAGES.append(ROOT / "bench" / "README.md")
 PAGES += sorted(ROOT.glob("docs/*.md"))
 PART = re.compile(r"^<!-- (file|run|needs): (.*?) -->$|^```(\w*)\n(.*?)^```$", re.M | re.S)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -23,7 +24,23 @@ def command_lines(language, text):
     lines = text.replace("\\\n", "").splitlines()
     if language == "console":
         lines = [line[2:] for line in lines if line.startswith("$ ")]
-    return [line for line in lines if not re.search(r"^\./dev |# needs ", line)]
+    lines = [line for line in lines if not re.search(r"^\./dev |# needs ", line)]
+    expecting = r"status=0; \1 || status=$?; test $status = \2"
+    return [re.sub(r"^(.*)# exits with (\d+)$", expecting, line) for line in lines]
+
+
+def missing_output(page, output):
+    """The lines of output that the page shows and the commands did not print, in that order."""
+    blocks = [text for *_, language, text in PART.findall(page) if language == "console"]
+    missing, position = [], 0
+    for line in "".join(blocks).splitlines():
+        if not line.startswith("$ ") and line != "...":
+            pattern = re.compile("^" + ".*".join(map(re.escape, line.split("..."))) + "$", re.M)
+            if found := pattern.search(output, position):
+                position = found.end()
+            else:
+                missing.append(line)
+    return missing
 
 
 def as_script(page):
@@ -50,15 +67,18 @@ def as_script(page):
     return "\n".join(lines)
 
 
-def furnish(shell, execute):
-    """The files that pages take for granted."""
-    folder, random = shell.folder, np.random.default_rng(1)
-    shutil.copytree(Path(__file__).with_name("manual"), folder, dirs_exist_ok=True)
+def link_checkout(folder):
     shutil.copytree(ROOT / "examples", folder / "examples")
-    shutil.copy(ROOT / "examples" / "heat" / "heat.cl", folder)
-    for name in ("include", "tests", "bench"):
+    for name in ("include", "python", "tests", "bench"):
         (folder / name).symlink_to(ROOT / name)
     (folder / "build").symlink_to(BUILD)
+
+
+def furnish(shell, execute):
+    """The files that reference pages take for granted. The README and the tutorials get none."""
+    folder, random = shell.folder, np.random.default_rng(1)
+    shutil.copytree(Path(__file__).with_name("manual"), folder, dirs_exist_ok=True)
+    shutil.copy(ROOT / "examples" / "heat" / "heat.cl", folder)
     for name in ("grid", "image", "matrix"):
         np.save(folder / name, random.random((300, 200), np.float32))
     for name in ("a", "b", "x", "y"):
@@ -87,11 +107,17 @@ def settle(shell):
 
 @each_page
 def test_what_a_page_shows_runs(page, shell, execute):
-    script = as_script(page.read_text())
-    furnish(shell, execute)
+    text, is_tutorial = page.read_text(), page.name.startswith("tutorial-")
+    script = as_script(text)
+    link_checkout(shell.folder)
+    if not is_tutorial and page != PAGES[0]:
+        furnish(shell, execute)
     settle(shell)
     python = f'python3() {{ {shlex.quote(sys.executable)} "$@"; }}'
-    assert shell(f"{python}\nset -x\n{script}\necho finished").endswith("finished\n")
+    output = shell(f"{python}\nexec 2>&1\nset -x\n{script}\necho finished")
+    assert output.endswith("finished\n")
+    if is_tutorial:
+        assert missing_output(text, output) == [], output
 
 
 @each_page
@@ -107,6 +133,19 @@ def test_what_a_page_names_exists(page):
     assert [path for path in paths if not path.exists()] == []
 
 
+def anchors(page):
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_the_sections_that_a_page_links_to_exist(page):
+    links = re.findall(r"\]\(([\w./-]*)#([^)]+)\)", page.read_text())
+    targets = [(page.parent / (name or page.name), anchor) for name, anchor in links]
+    assert [(path.name, anchor) for path, anchor in targets if anchor not in anchors(path)] == []
+
+
 def test_the_readme_lists_every_page():
     text = PAGES[0].read_text()
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in text] == []
@@ -115,6 +154,17 @@ def test_the_readme_lists_every_page():
 def test_a_failing_command_fails_its_page(shell):
     with pytest.raises(AssertionError, match="no command"):
         shell(as_script("```console\n$ spillway walk \\\n  slowly\noutput\n$ true\n```"))
+
+
+def test_a_command_must_end_with_the_status_that_its_line_gives(shell):
+    shell(as_script("```sh\n(exit 3)    # exits with 3\n```"))
+    with pytest.raises(AssertionError):
+        shell(as_script("```sh\ntrue    # exits with 3\n```"))
+
+
+def test_output_that_a_tutorial_only_claims_is_noticed():
+    page = "```console\n$ run\ntook ... s\n...\nall is well\n```"
+    assert missing_output(page, "all is well\ntook 2 s\n") == ["all is well"]
 
 
 def test_code_that_nothing_runs_is_refused():
