@@ -17,7 +17,7 @@ static const struct subcommand {
     {"infer", command_infer, "print the declaration that a kernel's code gives"},
     {"map", command_map, "compute an expression for every element"},
     {"reduce", command_reduce, "sum an expression, or find its extremes"},
-    {"exec", command_exec, "show an OpenCL program's memory, and let it run past the device"},
+    {"exec", command_exec, "run a CUDA or OpenCL program past the device, and show its memory"},
     {"check", command_check, "find the mistakes in an OpenCL program, on the host and in kernels"},
     {"devices", command_devices, "list the devices and their limits"},
     {"doctor", command_doctor, "find out why a device is missing or does not work"},

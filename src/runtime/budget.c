@@ -177,12 +177,13 @@ static spw_status blame_whole(const use *self) {
                         self->name, cause);
     if (self->conflicts)
         return fail(SPW_ERROR_ARGUMENT,
-                    "%s has no window, since groups may write what others touch: %s", self->name,
-                    cause);
-    if (self->opposed)
-        return fail(SPW_ERROR_ARGUMENT, "%s has no window, since its indices run both ways: %s",
+                    "the array %s has no window, since groups may write what others touch: %s",
                     self->name, cause);
-    return fail(SPW_ERROR_ARGUMENT, "%s has no window: %s", self->name, cause);
+    if (self->opposed)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the array %s has no window, since its indices run both ways: %s", self->name,
+                    cause);
+    return fail(SPW_ERROR_ARGUMENT, "the array %s has no window: %s", self->name, cause);
 }
 
 spw_status budget_check_streaming(const spw_context *context, const launch *launch,

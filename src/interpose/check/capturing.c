@@ -102,7 +102,7 @@ static const char *obstacle(const checked_launch *self) {
     if (user_events_are_unset() || inside_callback())
         return "not replayed: reading its inputs might have waited for the program itself";
     if (kernel->follows_pointers)
-        return "not replayed: it follows pointers in shared memory";
+        return "not replayed: it follows pointers in shared virtual memory";
     for (cl_uint i = 0; i < kernel->count; i++) {
         const kernel_argument *given = &kernel->arguments[i];
         const object *memory = argument_memory(given);
@@ -281,7 +281,7 @@ static const char *fill(const checked_launch *self, capture *into) {
             return unreadable;
         if (out->kind == CAPTURED_BUFFER && given->object->kind == SVM &&
             holds_shared_pointers(contents, out->bytes))
-            return "not replayed: it follows pointers in shared memory";
+            return "not replayed: it follows pointers in shared virtual memory";
     }
     return NULL;
 }

@@ -32,7 +32,8 @@ static void say_device(const json_t *device) {
         size_at(device, "peak_requested_bytes").text, size_at(device, "global_bytes").text,
         parts_of_peak(device).text);
     if (number_at(device, "ran_out_at_bytes"))
-        say("  the device ran out short of %s", size_at(device, "ran_out_at_bytes").text);
+        say("  the device ran out of memory before it held %s",
+            size_at(device, "ran_out_at_bytes").text);
     if (number_at(device, "spilled_bytes"))
         say("  spilled %s and brought back %s, in %s", size_at(device, "spilled_bytes").text,
             size_at(device, "restored_bytes").text,
