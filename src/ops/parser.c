@@ -1,5 +1,6 @@
 /* Parsing the C expression of a formula by recursive descent. Each part is written as a term at
- * once, so there is no syntax tree. */
+ * once, so there is no syntax tree. The kernel is written from those terms, so none of the user's
+ * text reaches the compiler. */
 #include <errno.h>
 #include <inttypes.h>
 #include <locale.h>

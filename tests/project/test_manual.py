@@ -1,5 +1,6 @@
 """The commands and code that the manual shows. CONTRIBUTING.md describes the marks."""
 
+import os
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from bench.runner import BENCHMARKS
+from tests.support.layered import CLIENT
 from tests.support.paths import BUILD, ROOT
 from tests.support.shell import need
 
@@ -17,10 +19,17 @@ PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "examples/READ
 PAGES.append(ROOT / "bench" / "README.md")
 PAGES += sorted(ROOT.glob("docs/*.md"))
 PART = re.compile(r"^<!-- (file|run|needs): (.*?) -->$|^```(\w*)\n(.*?)^```$", re.M | re.S)
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def command_lines(language, text):
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
+
+
+def command_lines(language, text, has_cuda):
+    text = re.sub(r" +# needs (CUDA|NVRTC)$", "", text, flags=re.M) if has_cuda else text
     lines = text.replace("\\\n", "").splitlines()
     if language == "console":
         lines = [line[2:] for line in lines if line.startswith("$ ")]
@@ -43,7 +52,7 @@ def missing_output(page, output):
     return missing
 
 
-def as_script(page):
+def as_script(page, has_cuda=False):
     """One script for the page, so that later blocks see what earlier ones did."""
     lines, python, name = [], "", None
     for mark, value, language, text in PART.findall(page):
@@ -57,7 +66,7 @@ def as_script(page):
             lines.append(f"printf %s {shlex.quote(text)} >{name}")
             name = None
         elif language in ("sh", "console"):
-            lines += command_lines(language, text)
+            lines += command_lines(language, text, has_cuda)
         elif language == "python":
             python += text
         else:
@@ -74,7 +83,7 @@ def link_checkout(folder):
     (folder / "build").symlink_to(BUILD)
 
 
-def furnish(shell, execute):
+def furnish(shell):
     """The files that reference pages take for granted. The README and the tutorials get none."""
     folder, random = shell.folder, np.random.default_rng(1)
     shutil.copytree(Path(__file__).with_name("manual"), folder, dirs_exist_ok=True)
@@ -83,8 +92,8 @@ def furnish(shell, execute):
         np.save(folder / name, random.random((300, 200), np.float32))
     for name in ("a", "b", "x", "y"):
         np.save(folder / name, random.random(10_000, np.float32))
+    program = shlex.join(map(str, [CLIENT, 0, "cycle", 5, 1 << 20, 0]))
     for name in ("program", "simulation"):
-        program = shlex.join(execute.client("cycle", 5, 1 << 20, 0))
         (folder / name).write_text(f"#!/bin/sh\nexec {program}\n")
         (folder / name).chmod(0o755)
 
@@ -95,29 +104,43 @@ def settle(shell):
     vendors.mkdir()
     for driver in Path("/etc/OpenCL/vendors").glob("*pocl*"):
         shutil.copy(driver, vendors)
+    libraries = str(shell.libraries), shell.environment.get("LD_LIBRARY_PATH")
     shell.environment.update(
         HOME=str(shell.folder),
         PYTHONPATH=str(ROOT / "python"),
         XDG_CACHE_HOME=str(Path(shell.environment["SPILLWAY_CACHE_DIR"], "drivers")),
         OCL_ICD_VENDORS=str(vendors),
         SPILLWAY_SYSTEM_ROOT=str(vendors),
-        LD_LIBRARY_PATH=str(shell.libraries),
+        LD_LIBRARY_PATH=os.pathsep.join(filter(None, libraries)),
     )
 
 
-@each_page
-def test_what_a_page_shows_runs(page, shell, execute):
+def follow(page, shell, has_cuda):
     text, is_tutorial = page.read_text(), page.name.startswith("tutorial-")
-    script = as_script(text)
+    script = as_script(text, has_cuda)
     link_checkout(shell.folder)
     if not is_tutorial and page != PAGES[0]:
-        furnish(shell, execute)
+        furnish(shell)
     settle(shell)
     python = f'python3() {{ {shlex.quote(sys.executable)} "$@"; }}'
     output = shell(f"{python}\nexec 2>&1\nset -x\n{script}\necho finished")
     assert output.endswith("finished\n")
     if is_tutorial:
         assert missing_output(text, output) == [], output
+
+
+@each_page
+def test_what_a_page_shows_runs(page, shell, layered_device):
+    follow(page, shell, has_cuda=False)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "# needs CUDA\n" in page.read_text()], ids=name_of
+)
+def test_what_a_page_shows_for_cuda_runs(page, shell, device):
+    if device.language != "cuda":
+        pytest.skip("needs a CUDA device")
+    follow(page, shell, has_cuda=True)
 
 
 @each_page
@@ -148,7 +171,7 @@ def test_the_sections_that_a_page_links_to_exist(page):
 
 def test_the_readme_lists_every_page():
     text = PAGES[0].read_text()
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in text] == []
+    assert [page for page in PAGES[1:] if f"({name_of(page)})" not in text] == []
 
 
 def test_a_failing_command_fails_its_page(shell):

@@ -65,7 +65,7 @@ static const request_option options[] = {
     {"--axis", "A[,B...]", REDUCE, LIST, FIELD(axis),
      "combine along these axes only; -1 is the last"},
     {"--keepdims", "", REDUCE, FLAG, FIELD(keepdims), "keep the combined axes, with length 1"},
-    {"--lanes", "K", REDUCE, TEXT, FIELD(lanes), "one result for each remainder of i / K"},
+    {"--lanes", "K", REDUCE, TEXT, FIELD(lanes), "K results; element i goes into result i % K"},
     {"--json", "", REDUCE, FLAG, FIELD(json), "print the results as JSON"},
     {"-o", "NAME=FILE", RUN, ASSIGNMENT, FIELD(outputs),
      "save an array at the end; NAME=- prints it"},

@@ -2,7 +2,8 @@
  *
  * While the members' speeds are unknown, small slabs are cut off first and timed as trials. The
  * lead's come from the front and the others' from the back, near where their later slabs will lie.
- * Then the rest is divided by speed, and the seams between the slabs run last. */
+ * No trial is thinner than the halos of the fused launches. Then the rest is divided by speed, and
+ * the seams between the slabs run last. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
