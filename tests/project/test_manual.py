@@ -1,5 +1,6 @@
 """The commands and code that the manual shows. CONTRIBUTING.md describes the marks."""
 
+import code
 import os
 import re
 import shlex
@@ -154,6 +155,25 @@ def test_what_a_page_names_exists(page):
             assert set(words) <= set(BENCHMARKS)
         paths += [ROOT / word for word in words if "/" in word]
     assert [path for path in paths if not path.exists()] == []
+
+
+class Prompt(code.InteractiveConsole):
+    """Takes lines as Python's prompt does, but runs nothing."""
+
+    def runcode(self, _):
+        pass
+
+    def showsyntaxerror(self, *_, **__):
+        pytest.fail("the prompt refuses: " + "\n".join(self.buffer))
+
+
+@pytest.mark.parametrize("page", [PAGES[0], ROOT / "docs" / "tutorial-numpy.md"], ids=name_of)
+def test_a_newcomers_python_can_be_pasted(page):
+    blocks = [text for *_, language, text in PART.findall(page.read_text()) if language == "python"]
+    assert blocks
+    for block in blocks:
+        prompt = Prompt()
+        assert not [prompt.push(line) for line in block.splitlines()][-1]
 
 
 def anchors(page):

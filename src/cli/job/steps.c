@@ -55,12 +55,14 @@ static outcome create_unbound_arrays(const job *job, const job_kernel *kernel,
             continue;
         spw_status status =
             spw_array_for(kernel->handle, parameter->name, options, &holder->created);
-        result = status == SPW_ERROR_ARGUMENT && !parameter->cut
-                     ? say_error(WRONG_COMMAND,
-                                 "%s is not bound; add %s=zeros:LENGTH, or declare its range in a "
-                                 "`// spillway:` comment directly above the kernel\n  %s",
-                                 holder->name, holder->name, spw_error_message())
-                     : check(status, NULL);
+        result =
+            status == SPW_ERROR_ARGUMENT && !parameter->cut
+                ? say_error(WRONG_COMMAND,
+                            "%s\n  %s is not bound, so its length is unknown. Another way is to "
+                            "add %s=zeros:LENGTH, or declare its range in a `// spillway:` "
+                            "comment directly above the kernel",
+                            spw_error_message(), holder->name, holder->name)
+                : check(status, NULL);
         holder->held = holder->created;
     }
     return result ? result : steps_bind_arrays(job, kernel);
