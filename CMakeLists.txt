@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
-project(spillway VERSION 0.1.0 LANGUAGES C
+include(packaging/dependencies.cmake)
+require_build_tool()
+project(spillway VERSION 0.1.0 LANGUAGES NONE
         DESCRIPTION "Run OpenCL and CUDA kernels on data larger than the GPU")
+require_compiler()
+enable_language(C)
 
 option(SPILLWAY_TESTS "Build the tests" ON)
 option(SPILLWAY_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
@@ -49,15 +53,20 @@ if(SPILLWAY_ASSERTIONS OR SPILLWAY_SANITIZE OR SPILLWAY_THREADS)
 endif()
 file(CONFIGURE OUTPUT generated/assertions.h CONTENT "#cmakedefine01 ASSERTIONS\n")
 
-include(packaging/dependencies.cmake)
 find_package(Threads REQUIRED)
 # Only the headers: the loader is opened at run time.
 set(opencl_version "#define CL_TARGET_OPENCL_VERSION 300")
 find_usable(OPENCL HEADER CL/cl.h PATHS /usr/local/cuda/include PRELUDE ${opencl_version}
             USE "return CL_SUCCESS;")
 if(NOT OPENCL_FOUND)
-  message(FATAL_ERROR "Install OpenCL's headers (on Debian and Ubuntu: ocl-icd-opencl-dev)")
+  name_missing("OpenCL's headers" ocl-icd-opencl-dev)
 endif()
+# The static library first, so that the command can be copied to a machine without Jansson.
+find_usable(JANSSON HEADER jansson.h LIBRARIES libjansson.a jansson USE "return !json_null();")
+if(NOT JANSSON_FOUND)
+  name_missing("Jansson with its headers" libjansson-dev)
+endif()
+stop_if_missing()
 # The programs that test and measure the layer link a loader of OpenCL 2.0 or later.
 find_library_afresh(OPENCL_LIBRARY OpenCL)
 if(OPENCL_LIBRARY)
@@ -96,8 +105,11 @@ add_subdirectory(src/mpi)
 add_subdirectory(src/cli)
 set_target_properties(spillway_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS spillway_cli)
-add_subdirectory(examples)
-add_subdirectory(bench)
+# pip keeps only what is installed.
+if(NOT SKBUILD)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
 if(SPILLWAY_TESTS)
   enable_testing()
   add_subdirectory(tests)

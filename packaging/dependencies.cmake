@@ -2,6 +2,50 @@
 # installed, too old, or removed since the last configuration. So every configuration tries each
 # dependency afresh.
 include(CheckCSourceCompiles)
+include(CheckLanguage)
+
+# Missing dependencies are collected, so that one attempt names as many as it can.
+macro(name_missing what packages)
+  string(APPEND missing_dependencies "  Install ${what} (on Debian and Ubuntu: ${packages})\n")
+endmacro()
+
+function(stop_if_missing)
+  if(missing_dependencies)
+    message(FATAL_ERROR "Spillway cannot be built yet.\n${missing_dependencies}")
+  endif()
+endfunction()
+
+# This must come before project(), whose own error names no package.
+function(require_build_tool)
+  if(CMAKE_MAKE_PROGRAM OR CMAKE_TOOLCHAIN_FILE)
+    return()
+  elseif(CMAKE_GENERATOR MATCHES "^Ninja")
+    find_program(CMAKE_MAKE_PROGRAM NAMES ninja-build ninja samu NAMES_PER_DIR)
+    name_missing(Ninja ninja-build)
+  elseif(CMAKE_GENERATOR STREQUAL "Unix Makefiles")
+    find_program(CMAKE_MAKE_PROGRAM NAMES gmake make smake)
+    name_missing(Make make)
+  endif()
+  if(NOT CMAKE_MAKE_PROGRAM)
+    stop_if_missing()
+  endif()
+endfunction()
+
+# This must come before enable_language(), for the same reason. The trial would not see a toolchain
+# file, so whoever chose the compiler through CMake gets CMake's own errors.
+function(require_compiler)
+  if(CMAKE_C_COMPILER OR CMAKE_TOOLCHAIN_FILE)
+    return()
+  endif()
+  check_language(C)
+  if(NOT CMAKE_C_COMPILER)
+    name_missing("a C compiler" gcc)
+    name_missing("the C library's headers" libc6-dev)
+  endif()
+  # The trial's answer lacks any arguments that CC has, and a failure must not be remembered.
+  unset(CMAKE_C_COMPILER CACHE)
+  stop_if_missing()
+endfunction()
 
 # The build configures itself again when one of these files changes or goes.
 function(watch_files)

@@ -1,9 +1,3 @@
-# The static library first, so that the command can be copied to a machine without Jansson.
-find_usable(JANSSON HEADER jansson.h LIBRARIES libjansson.a jansson USE "return !json_null();")
-if(NOT JANSSON_FOUND)
-  message(FATAL_ERROR "Install Jansson with its headers (on Debian and Ubuntu: libjansson-dev)")
-endif()
-
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(spillway_cli ${cli_sources}
                             ${PROJECT_SOURCE_DIR}/src/interpose/check/replay/capture.c
