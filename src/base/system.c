@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef __SSE2__
@@ -30,6 +31,11 @@ unsigned system_cores(void) {
         return (unsigned)CPU_COUNT(&allowed);
     long online = sysconf(_SC_NPROCESSORS_ONLN);
     return online > 0 ? (unsigned)online : 1;
+}
+
+/* glibc has gettid only from version 2.30 on. */
+bool is_main_thread(void) {
+    return syscall(SYS_gettid) == getpid();
 }
 
 const char *system_variable(const char *name) {

@@ -11,6 +11,8 @@ enum {
 /* Seconds on a clock that never jumps. */
 double system_seconds(void);
 unsigned system_cores(void);
+/* A signal handler may call this. */
+bool is_main_thread(void);
 
 /* NULL if the environment variable is unset or empty. */
 const char *system_variable(const char *name);

@@ -4,8 +4,10 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/system.h"
 #include "cli/output/destinations.h"
 
 #define INTERRUPTED_MESSAGE "spillway: interrupted\n"
@@ -48,8 +50,8 @@ static void say_last_words(const char *message) {
 
 /* A handler in another thread would put files back while the main thread goes on replacing them. */
 static bool pass_to_main_thread(int number) {
-    return phase != PHASE_COMPUTING && gettid() != getpid() &&
-           tgkill(getpid(), getpid(), number) == 0;
+    return phase != PHASE_COMPUTING && !is_main_thread() &&
+           syscall(SYS_tgkill, getpid(), getpid(), number) == 0;
 }
 
 _Noreturn void signals_die_by(int number) {
@@ -114,7 +116,7 @@ static void on_fault(int number) {
                        "array that it may touch anywhere as NAME[*]\n");
         _exit(FINDING);
     }
-    if (!kernels_share_the_process || gettid() == getpid()) {
+    if (!kernels_share_the_process || is_main_thread()) {
         say_last_words("spillway: error: crashed in Spillway, in the driver, or after a kernel "
                        "wrote outside its arrays\n");
         signals_die_by(number);

@@ -124,7 +124,7 @@ static void finish_at_exit(void *unused) {
 /* An atexit handler would come too late, since drivers register theirs whenever they compile. The
  * main thread's own destructors run before all of those. */
 static void watch_exit(void) {
-    if (!watched_process && gettid() == getpid() &&
+    if (!watched_process && is_main_thread() &&
         __cxa_thread_atexit_impl(finish_at_exit, NULL, &watched_process) == 0)
         watched_process = getpid();
 }
@@ -144,7 +144,7 @@ void record_failure(device_record *device) {
 spw_status streamer_end_work(streamer *self, spw_status status) {
     const spw_report *now = spw_context_report(self->engine);
     bool is_idle = engine_is_idle(self->engine);
-    if (status && (!has_exited || gettid() == getpid())) {
+    if (status && (!has_exited || is_main_thread())) {
         set_message("recorded commands failed, and their results are lost: %s", current_message());
         record_failure(self->owner.record);
     }
