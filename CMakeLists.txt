@@ -96,6 +96,12 @@ target_include_directories(spillway PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 target_link_options(spillway PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/spillway.map)
 set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                       PUBLIC_HEADER include/spillway.h)
+if(SKBUILD)
+  # A library with a RUNPATH does not search the program's RPATH. Conda's Python has one, through
+  # which it would find other drivers than the command does.
+  set_target_properties(spillway PROPERTIES INSTALL_RPATH $ORIGIN)
+  target_link_options(spillway PRIVATE LINKER:--enable-new-dtags)
+endif()
 install(TARGETS spillway EXPORT spillway INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 add_subdirectory(src/hdf5)

@@ -1,6 +1,8 @@
 #include "base/libraries.h"
 
 #include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -44,6 +46,25 @@ const char *library_path(const void *table, size_t offset) {
     return dladdr(address, &found) ? found.dli_fname : NULL;
 }
 
+bool library_is_loaded(const char *path) {
+    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    if (library)
+        (void)dlclose(library);
+    return library != NULL;
+}
+
+/* Only the dynamic linker knows its cache, and only in a new namespace does it search again. */
+bool library_search_afresh(const char *name, char path[PATH_MAX]) {
+    void *library = dlmopen(LM_ID_NEWLM, name, RTLD_LAZY);
+    if (!library)
+        return false;
+    struct link_map *module;
+    bool found = dlinfo(library, RTLD_DI_LINKMAP, &module) == 0 &&
+                 path_fits(snprintf(path, PATH_MAX, "%s", module->l_name));
+    (void)dlclose(library);
+    return found;
+}
+
 bool path_beside_library(const void *address, const char *name, char path[PATH_MAX]) {
     Dl_info found;
     return dladdr(address, &found) && strchr(found.dli_fname, '/') &&
@@ -64,10 +85,11 @@ spw_status path_beside_this_code(const char *name, text *path) {
 
 /* Debian calls the system's folder dist-packages. */
 #define BELOW_A_PREFIX "lib*/python3*/*-packages"
+/* Where pip puts the compiled parts, below a folder of packages. */
+static const char package[] = "/spillway/_native/";
 
 /* The folder that holds Spillway itself, if pip installed it. */
 static spw_status visit_own_folder(folder_visitor visit, void *user) {
-    static const char package[] = "/spillway/_native/";
     text path = {0};
     spw_status status = path_beside_this_code("", &path);
     char *inside = status ? NULL : strstr(path.bytes, package);
@@ -111,4 +133,36 @@ spw_status python_folders_visit(folder_visitor visit, void *user) {
         if (prefixes[i][0])
             status = paths_visit(prefixes[i][0], prefixes[i][1], visit, user);
     return status;
+}
+
+/* Resolves `name` below the first `length` characters of `folder`. False if there is no such file.
+ */
+static bool resolve_below(const char *folder, size_t length, const char *name,
+                          char resolved[PATH_MAX]) {
+    char path[PATH_MAX];
+    return path_fits(snprintf(path, sizeof path, "%.*s/%s", (int)length, folder, name)) &&
+           realpath(path, resolved);
+}
+
+static bool has_entry(const char *folder, const char *name, char path[PATH_MAX]) {
+    return resolve_below(folder, strlen(folder), name, path);
+}
+
+bool conda_environment(char prefix[PATH_MAX]) {
+    static const char home_key[] = "home = ";
+    Dl_info found;
+    const char *inside = dladdr(package, &found) ? strstr(found.dli_fname, package) : NULL;
+    if (!inside ||
+        !resolve_below(found.dli_fname, (size_t)(inside - found.dli_fname), "../../..", prefix))
+        return false;
+    char path[PATH_MAX], line[PATH_MAX];
+    if (has_entry(prefix, "conda-meta", path))
+        return true;
+    /* A virtual environment's first setting is the folder of the Python that made it. */
+    if (has_entry(prefix, "pyvenv.cfg", path))
+        return file_first_line(path, line, sizeof line) && starts_with(line, home_key) &&
+               has_entry(line + strlen(home_key), "..", prefix) &&
+               has_entry(prefix, "conda-meta", path);
+    const char *active = system_variable("CONDA_PREFIX");
+    return active && realpath(active, prefix);
 }

@@ -25,6 +25,10 @@ MUST_CHECK spw_status library_load(const char *variable, const char *const *name
 /* The path of the library that holds the function at `table + offset`, or NULL. */
 const char *library_path(const void *table, size_t offset);
 
+bool library_is_loaded(const char *path);
+/* The file that dlopen would take for `name` if no library of that name were loaded yet. */
+bool library_search_afresh(const char *name, char path[PATH_MAX]);
+
 /* The path of `name` in the folder from which the library that holds `address` was loaded. */
 bool path_beside_library(const void *address, const char *name, char path[PATH_MAX]);
 /* Appends the path of `name` beside the library or program that holds this code, links resolved. */
@@ -35,5 +39,11 @@ typedef spw_status (*folder_visitor)(void *user, const char *folder);
 /* Calls `visit`, until it fails, for each folder in which pip installs packages, some of which hold
  * vendors' libraries. A folder may come twice, or not exist. */
 MUST_CHECK spw_status python_folders_visit(folder_visitor visit, void *user);
+
+/* Finds the conda environment of a Spillway that pip installed: the one that holds Spillway, the
+ * one whose Python made the virtual environment that holds it, or the active one if Spillway lies
+ * in no environment. Conda's Python looks for libraries there and the command does not, so the
+ * library must look there itself for both to agree. */
+bool conda_environment(char prefix[PATH_MAX]);
 
 #endif

@@ -12,7 +12,8 @@ import pytest
 from tests.support.command import FAILURE, Command, Device, assert_mentions, run_program
 from tests.support.cuda_double import CUDA_DOUBLE_NAME, KERNELS, double_environment, nvrtc_double
 from tests.support.kernels import noise
-from tests.support.paths import BUILD, COMMAND, ROOT
+from tests.support.paths import COMMAND, ROOT
+from tests.support.shell import install_as_pip_does
 
 KEPLER, V100, H100, FUTURE = 35, 70, 90, 150
 ADVANCE, LINE = f"{KERNELS}:advance", "x=x.npy n=x.size --memory 64K -o x=out.npy"
@@ -131,12 +132,21 @@ def test_nvrtc_is_found_in_an_environment(machine, variable, folder):
 
 
 def test_nvrtc_is_found_beside_the_installed_package(machine):
-    native = machine.folder / "spillway" / "_native"
-    shutil.copytree(BUILD / "lib" / "spillway", native / "lib" / "spillway")
-    shutil.copy(BUILD / "lib" / "libspillway.so.0", native / "lib")
     install(machine.folder, 13990)
-    (native / "bin").mkdir()
-    assert machine.chosen(shutil.copy(COMMAND, native / "bin")) == ["13.99"]
+    assert machine.chosen(install_as_pip_does(machine.folder)) == ["13.99"]
+
+
+@pytest.mark.parametrize(
+    ("version", "folder"), [(12990, "targets/x86_64-linux/lib"), (11990, "lib")]
+)
+def test_nvrtc_is_found_in_the_conda_environment_of_the_package(machine, version, folder):
+    prefix = machine.folder / "conda"
+    for name in ("conda-meta", folder):
+        (prefix / name).mkdir(parents=True)
+    shutil.copy(nvrtc_double(version), prefix / folder)
+    machine.has(architecture=V100, driver=version)
+    command = install_as_pip_does(prefix / "lib/python3.12/site-packages")
+    assert machine.chosen(command) == [f"{version // 1000}.99"]
 
 
 def test_nvrtc_is_found_by_a_python_whose_environment_is_not_activated(machine):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.support.command import HANG_SECONDS, run_program, sanitized
-from tests.support.paths import BUILD
+from tests.support.paths import BUILD, COMMAND, LIBRARY, ROOT
 
 
 def need(*programs):
@@ -24,6 +24,15 @@ def install(folder):
     first, prefix = folder / "first", folder / "moved"
     Shell(folder)(f"cmake --install '{BUILD}' --prefix '{first}'")
     return first.rename(prefix)
+
+
+def install_as_pip_does(packages):
+    """Lays the build out as a wheel does in this folder of packages. Returns the command."""
+    native = shutil.copytree(ROOT / "python" / "spillway", packages / "spillway") / "_native"
+    shutil.copytree(BUILD / "lib" / "spillway", native / "lib" / "spillway")
+    shutil.copy(LIBRARY, native / "lib")
+    (native / "bin").mkdir()
+    return shutil.copy(COMMAND, native / "bin")
 
 
 class Shell:

@@ -135,6 +135,17 @@ static spw_status search_packages(void *user, const char *folder) {
     return paths_visit(folder, ((nvrtc_search *)user)->release->from_pip, consider, user);
 }
 
+/* From CUDA 12 on, conda lays a toolkit out below `targets`, and has only links in `lib`. The
+ * headers are found from the path by which the library is first loaded. */
+static spw_status search_conda(nvrtc_search *self) {
+    char prefix[PATH_MAX], pattern[64];
+    if (!conda_environment(prefix))
+        return SPW_OK;
+    (void)snprintf(pattern, sizeof pattern, "%slib/%s",
+                   self->release->major >= 12 ? "targets/*/" : "", self->release->soname);
+    return paths_visit(prefix, pattern, consider, self);
+}
+
 /* A library stays loaded for good, and answers for its soname to the rest of the program too. So
  * older releases are loaded only while they could still be chosen. */
 static spw_status search_everywhere(nvrtc_search *self) {
@@ -148,7 +159,9 @@ static spw_status search_everywhere(nvrtc_search *self) {
         if (best->fit == NVRTC_FITS && best->version / 1000 > releases[i].major &&
             has_all_headers(best))
             break;
-        status = consider(self, releases[i].soname);
+        status = search_conda(self);
+        if (!status)
+            status = consider(self, releases[i].soname);
         if (!status)
             status = paths_visit("/usr/local", releases[i].in_toolkit, consider, self);
         if (!status)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/files.h"
+#include "base/machine.h"
 #include "base/opencl_errors.h"
 #include "device/opencl/opencl.h"
 #include "device/survey.h"
@@ -19,7 +21,41 @@ enum {
 };
 
 opencl_functions cl;
-static const char *const loader_names[] = {"libOpenCL.so.1", "libOpenCL.so", NULL};
+
+/* choose_loader_names may change these, once and before their first use. */
+static const char *loader_names[] = {"libOpenCL.so.1", "libOpenCL.so", NULL, NULL};
+
+static spw_status note_driver(void *has_driver, const char *icd_file) {
+    *(bool *)has_driver |= file_exists(icd_file);
+    return SPW_OK;
+}
+
+/* Conda's loader sees only the drivers of its own environment. It comes first if there are any.
+ * Otherwise it comes last, since other packages bring it along and it would hide the system's. */
+static void choose_loader_names(void) {
+    static char loader[PATH_MAX], systems[PATH_MAX];
+    char prefix[PATH_MAX];
+    if (!conda_environment(prefix) ||
+        !path_fits(snprintf(loader, sizeof loader, "%s/lib/%s", prefix, loader_names[0])) ||
+        !file_exists(loader))
+        return;
+    bool has_driver = false;
+    if (paths_visit(prefix, "etc/OpenCL/vendors/*.icd", note_driver, &has_driver) || !has_driver) {
+        loader_names[2] = loader;
+        /* If another module has loaded conda's loader, the bare name would give that one. */
+        if (library_is_loaded(loader) && library_search_afresh(loader_names[0], systems))
+            loader_names[0] = systems;
+        return;
+    }
+    memmove(loader_names + 1, loader_names, 2 * sizeof *loader_names);
+    loader_names[0] = loader;
+}
+
+static spw_status load_from_loader(vendor_library *functions) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose_loader_names);
+    return vendor_library_load(functions);
+}
 
 /* The Khronos loader splits this variable in place when it starts, so that child processes would
  * find only the first driver. */
@@ -41,13 +77,13 @@ static vendor_library core =
     VENDOR_LIBRARY(VARIABLE, loader_names, core_symbols, &cl, start_loader);
 
 static spw_status load_loader(void) {
-    return vendor_library_load(&core);
+    return load_from_loader(&core);
 }
 
 spw_status opencl_load_svm(void) {
     static const library_symbol symbols[] = {OPENCL_SVM_FUNCTIONS(SYMBOL)};
     static vendor_library loader = VENDOR_LIBRARY(VARIABLE, loader_names, symbols, &cl, NULL);
-    return vendor_library_load(&loader);
+    return load_from_loader(&loader);
 }
 
 spw_status opencl_check(cl_int code, const char *call) {

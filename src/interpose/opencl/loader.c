@@ -45,7 +45,23 @@ static void *open_other(const char *path) {
 /* This symbol tells the loader shim from a real loader. Other installations look for this name. */
 const char spillway_stand_in = 1;
 
-/* The system's folders are skipped, because the dynamic linker prefers its cache to them. The
+/* The number of folders up to the shim's own, or 0 if the search path lacks that folder. */
+static unsigned folders_through_own(const Dl_serpath *folders, unsigned count) {
+    Dl_info own;
+    if (!dladdr(&real, &own))
+        return 0;
+    for (unsigned i = 0; i < count; i++) {
+        const char *folder = folders[i].dls_name;
+        if (starts_with(own.dli_fname, folder) &&
+            same_string(own.dli_fname + strlen(folder), "/libOpenCL.so.1"))
+            return i + 1;
+    }
+    return 0;
+}
+
+/* The search goes on behind the shim's folder. A loader before it, as in the RPATH of conda's
+ * Python, was not on the path of the library that asked, or the shim would not have been reached.
+ * The system's folders are skipped, because the dynamic linker prefers its cache to them. The
  * command has looked the loader up in that cache, and passes the result in SETTING_LOADER. */
 static void *open_on_program_path(void) {
     void *program = dlopen(NULL, RTLD_LAZY), *library = NULL;
@@ -58,7 +74,7 @@ static void *open_on_program_path(void) {
     *search = size;
     unsigned count = dlinfo(program, RTLD_DI_SERINFO, search) == 0 ? search->dls_cnt : 0;
     const Dl_serpath *folders = search->dls_serpath;
-    for (unsigned i = 0; !library && i < count; i++) {
+    for (unsigned i = folders_through_own(folders, count); !library && i < count; i++) {
         char path[PATH_MAX];
         int length = snprintf(path, sizeof path, "%s/libOpenCL.so.1", folders[i].dls_name);
         if (length > 0 && length < PATH_MAX && !starts_with(path, "/lib") &&
