@@ -7,7 +7,8 @@ _spillway_options() {
     [[ $2 == plan ]] && commands+=(run)
     for command in "${commands[@]}"; do
         "$1" "$command" --help 2>/dev/null
-    done | grep -E '^(usage:|  +[-[])' | grep -oE '(^  -[A-Za-z]\b|--[a-z][a-z-]*)'
+    done | grep -E '^(usage:|  +[-[])' | grep -oE '(^  -[A-Za-z]\b|--[a-z][a-z-]*)' |
+        if [[ $2 == plan ]]; then grep -vx -e --mpi; else cat; fi
     echo --help
 }
 
@@ -19,6 +20,10 @@ _spillway_words() {
         echo --help --version
     elif [[ $3 == --device ]]; then
         echo gpu cpu all opencl: cuda:
+    elif [[ $3 == --type ]]; then
+        echo {,u}int{8,16,32,64} float{16,32,64} bool
+    elif [[ $3 == --suppress ]]; then
+        "$1" check --help 2>/dev/null | sed '1,/^Classes:/d'
     elif [[ $2 == raw,* ]]; then
         echo raw,offset= raw,big-endian:
     elif [[ $2 == -* ]]; then

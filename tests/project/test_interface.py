@@ -48,6 +48,11 @@ def test_the_recorded_interface_still_holds():
     assert list(breaks(recorded, current_facts())) == []
 
 
+@pytest.mark.skipif(sys.maxsize < 2**32, reason="the record is of a 64-bit system")
+def test_the_record_has_every_addition():
+    assert current_facts().items() - parse(RECORD.read_text()).items() == set(), "run ./dev abi"
+
+
 def test_the_ctypes_declarations_are_not_stale():
     fresh = abi_ctypes.module_text(HEADER.read_text())
     assert abi_ctypes.MODULE.read_text() == fresh, "run ./dev abi"

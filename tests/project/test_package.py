@@ -87,10 +87,60 @@ def test_the_man_page_has_every_word_of_the_help(shell, prefix):
         assert " ".join([name, *text.replace("`", "").split()[1:]]) in words
 
 
-def test_the_man_page_has_the_manuals_variables(prefix):
+def found_in_sources(pattern, folder="."):
+    paths = (ROOT / "src" / folder).glob("**/*.[ch]")
+    found = {word for path in paths for word in re.findall(pattern, path.read_text(), re.MULTILINE)}
+    assert found
+    return found
+
+
+def man_section(prefix, title):
+    page = (prefix / "share" / "man" / "man1" / "spillway.1").read_text().replace("\\-", "-")
+    return page.split(f"\n.SH {title}\n")[1].split("\n.SH ")[0]
+
+
+def test_the_help_has_every_option_that_a_command_reads(shell):
+    """The options that the others share with `run` come from one table, as their help does."""
+    texts = helps(shell)
+    sources = list((ROOT / "src" / "cli" / "commands").glob("*.c"))
+    assert sources
+    for source in sources:
+        read = re.findall(r'"(--[a-z-]+)"', source.read_text())
+        assert set(read) <= set(re.findall(r"--[a-z-]+", texts[source.stem]))
+
+
+def test_the_man_page_has_every_variable(prefix):
+    described = set(re.findall(r"\b[A-Z][A-Z0-9_]+", man_section(prefix, "ENVIRONMENT")))
+    own = {re.sub(r"(?<=_LAYER_).*", "", name) for name in found_in_sources(r'"(SPILLWAY_\w+)"')}
+    assert {name for name in described if name.startswith("SPILLWAY_")} == own
+    # The doctor reads other programs' variables only to explain them.
+    read = r'(?:system_variable|getenv|program_set)\("(?!SPILLWAY_)(\w+)"'
+    for folder in ("base", "cli", "hdf5", "interpose", "source"):
+        assert found_in_sources(read, folder) - {"HOME"} <= described
+
+
+def test_the_manual_names_no_variable_that_the_man_page_lacks(prefix):
     table = (ROOT / "docs" / "command-line.md").read_text().split("## Environment")[1]
-    page = (prefix / "share" / "man" / "man1" / "spillway.1").read_text()
-    assert set(re.findall(r"SPILLWAY_\w+", page)) == set(re.findall(r"SPILLWAY_\w+", table))
+    named = set(re.findall(r"SPILLWAY_\w+", table))
+    assert named
+    assert named <= set(re.findall(r"SPILLWAY_\w+", man_section(prefix, "ENVIRONMENT")))
+
+
+def test_the_man_page_has_every_exit_status(prefix):
+    outcomes = (ROOT / "src" / "cli" / "output" / "messages.h").read_text()
+    statuses = set(re.findall(r"^    [A-Z_]+ = (\d+),", outcomes, re.MULTILINE))
+    statuses |= found_in_sources(r"^    NOT_[A-Z]+ = (\d+)", "cli/watch")
+    described = re.findall(r"^\.B (\d+)$", man_section(prefix, "EXIT STATUS"), re.MULTILINE)
+    assert set(described) == statuses
+
+
+def test_the_man_page_has_every_file(shell, prefix):
+    files = (path for path in shell.libraries.glob("spillway/**/*") if path.is_file())
+    names = {str(path.relative_to(shell.libraries)) for path in files}
+    names |= {path.name for path in shell.libraries.glob("*.so.0")}
+    names |= found_in_sources(r'"(checkpoint[-.][\w.]+|\.spillway-\w+)"', "cli/job/checkpoint")
+    described = man_section(prefix, "FILES")
+    assert [name for name in names if name not in described] == []
 
 
 @pytest.fixture
@@ -121,6 +171,7 @@ def test_completion_offers_every_command_and_option(shell, complete):
     [
         ("pl", {"plan"}),
         ("plan k.cl --st", {"--steps"}),
+        ("plan k.cl --mp", set()),
         ("devices --m", set()),
         ("run k.cl --device c", {"cpu", "cuda:"}),
         ("reduce arg", {"argmin", "argmax"}),
@@ -132,6 +183,19 @@ def test_completion_offers_every_command_and_option(shell, complete):
 )
 def test_completion_follows_the_place_in_the_line(complete, line, offers):
     assert complete(line) == offers
+
+
+def test_completion_offers_every_class_of_finding(shell, complete):
+    classes = shell("spillway check --help").split("Classes:")[1].split()
+    assert "race" in classes
+    assert complete("check --suppress ") == set(classes)
+
+
+def test_completion_offers_every_type_that_map_takes(shell, complete, opencl_device):
+    types = found_in_sources(r'^    \[SPW_TYPE_\w+\] = \{"(\w+)"', "base")
+    line = f"spillway map i --count 1 --quiet -o - --device {opencl_device.id} --type"
+    taken = {name for name in types if shell(f"{line} {name} || test $? = 2")}
+    assert complete("map i --type ") == taken
 
 
 def test_the_debian_package(prefix, tmp_path, opencl_device):
