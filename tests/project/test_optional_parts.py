@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.paths import ROOT
+from tests.support.paths import COMMAND, ROOT
 from tests.support.shell import Shell, need
 
 PART_OF_SOURCE = {
@@ -122,6 +122,52 @@ def test_parts_that_go_after_the_build_was_configured(machine):
     assert machine.parts() == before - {"MPI"}
     assert f"{libraries}/libjansson.a" not in (machine.build / "build.ninja").read_text()
     assert not stale.exists()
+
+
+def refusal(machine, generator="Ninja"):
+    """Everything that CMake prints as it fails, with its lines joined."""
+    line = f"{shutil.which('cmake')} -S '{ROOT}' -B build -G '{generator}'"
+    printed = machine.shell(f"! {line} -DCMAKE_PREFIX_PATH='{machine.prefix}' 2>&1")
+    return " ".join(printed.split())
+
+
+def test_missing_libraries_are_named_together(machine):
+    for header in ("CL/cl.h", "jansson.h"):
+        write(machine.prefix / "include" / header, "#error half installed\n")
+    printed = refusal(machine)
+    assert "Ubuntu: ocl-icd-opencl-dev)" in printed
+    assert "Ubuntu: libjansson-dev)" in printed
+
+
+@pytest.mark.parametrize("compiler", ["absent-cc", "cc -lno_c_library"])
+def test_a_missing_compiler_is_named_and_not_remembered(machine, compiler):
+    machine.shell.environment["CC"] = compiler
+    printed = refusal(machine)
+    assert "Ubuntu: gcc)" in printed
+    assert "Ubuntu: libc6-dev)" in printed
+    machine.shell.environment["CC"] = "cc -DAN_ARGUMENT"
+    machine.configure()
+    assert "-DAN_ARGUMENT" in machine.commands()[ROOT / "src" / "cli" / "main.c"]
+
+
+@pytest.mark.parametrize(
+    ("generator", "package"), [("Ninja", "ninja-build"), ("Unix Makefiles", "make")]
+)
+def test_a_missing_build_tool_is_named(machine, generator, package):
+    (machine.prefix / "bin").mkdir(parents=True)
+    (machine.prefix / "bin" / "bash").symlink_to(shutil.which("bash"))
+    machine.shell.environment["PATH"] = str(machine.prefix / "bin")
+    assert f"Ubuntu: {package})" in refusal(machine, generator)
+
+
+def test_the_demo_gives_no_advice_about_the_driver_that_it_installs(machine):
+    """The command finds no driver here. The stand-ins keep the script from doing more."""
+    for name in ("apt-get", "sudo", "cmake", "python3"):
+        write(machine.prefix / "bin" / name, "#!/bin/sh\n")
+    machine.shell.environment["OCL_ICD_VENDORS"] = str(machine.prefix)
+    machine.shell.environment.pop("OCL_ICD_FILENAMES", None)
+    assert "pocl-opencl-icd" in machine.shell(f"'{COMMAND}' devices --json 2>&1 || true")
+    assert "spillway:" not in machine.shell(f"'{ROOT}/dev' demo 2>&1")
 
 
 def test_dev_builds_without_what_it_cannot_install(machine):
