@@ -9,6 +9,8 @@ A NumPy array is used in place, and only until the call that it was given to ret
 belongs to its context, and launches on it wait until a result is needed.
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from spillway._array import Array
 from spillway._context import Context
 from spillway._errors import (
@@ -46,3 +48,14 @@ __all__ = [
     "devices",
     "version",
 ]
+
+__version__: str
+
+# The version is the library's, which importing does not load. Type checkers must not see this
+# function, or they would accept every misspelt name.
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> str:
+        if name == "__version__":
+            return version()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -54,7 +54,7 @@ set_target_properties(spillway_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1)
 inside_other_programs(spillway_loader spillway/loader ${CMAKE_CURRENT_BINARY_DIR}/loader.map)
 
 # The CUDA stand-in is linked against an empty library, whose name `exec` points at the real driver.
-# That library stays out of the stand-in's search path, and is not installed.
+# Except in a wheel, that library stays out of the stand-in's search path, and is not installed.
 file(CONFIGURE OUTPUT no_driver.c CONTENT "typedef int no_driver;\n")
 add_library(spillway_driver SHARED ${CMAKE_CURRENT_BINARY_DIR}/no_driver.c)
 set_target_properties(spillway_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -66,5 +66,12 @@ target_link_libraries(spillway_cuda PRIVATE spillway_interposer spillway_interna
 target_link_options(spillway_cuda PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-Bsymbolic)
 set_target_properties(spillway_cuda PROPERTIES SKIP_BUILD_RPATH ON)
 inside_other_programs(spillway_cuda spillway ${CMAKE_CURRENT_SOURCE_DIR}/cuda/stand_in.map)
+if(SKBUILD)
+  # auditwheel requires each needed library to be in the wheel. Programs still get the real driver,
+  # since they load the stand-in through a link, and $ORIGIN is then the folder of `exec`'s links.
+  set_target_properties(spillway_cuda PROPERTIES INSTALL_RPATH $ORIGIN SKIP_BUILD_RPATH OFF)
+  target_link_options(spillway_cuda PRIVATE LINKER:--enable-new-dtags)
+  install(TARGETS spillway_driver LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/spillway)
+endif()
 
 add_subdirectory(check/replay)

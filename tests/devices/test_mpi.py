@@ -435,7 +435,7 @@ def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path)
     words = [copy_without_mpi(tmp_path), *cli.words("reduce sum i --count 4")]
     assert run_program(words, cli.environment).stdout == "6\n"
     refused = run_program([*words, "--mpi"], cli.environment, status=FAILURE)
-    assert_mentions(refused.stderr, "OpenMPI", "libopenmpi-dev")
+    assert_mentions(refused.stderr, "built without MPI", "OpenMPI", "libopenmpi-dev")
     assert b"libmpi.so" not in COMMAND.read_bytes() + LIBRARY.read_bytes()
 
 

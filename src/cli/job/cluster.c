@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdio_ext.h>
 
+#include "base/files.h"
 #include "base/libraries.h"
 #include "cli/job/signals.h"
 #include "cli/output/json.h"
@@ -41,11 +42,15 @@ static outcome load(void) {
 #define FIND(name) &&library_function(library, "spw_mpi_" #name, &mpi.name)
     if (library CALLS(FIND))
         return SUCCESS;
+    const char *cause = dlerror();
+    if (found && !file_exists(path))
+        cause = "this Spillway was built without MPI, as every portable wheel is";
     return say_error(
         FAILURE,
-        "--mpi needs Spillway's MPI library and MPI itself: %s. Install OpenMPI (on Debian "
-        "and Ubuntu: apt install libopenmpi-dev openmpi-bin), and build Spillway again",
-        dlerror());
+        "--mpi needs Spillway's MPI library and MPI itself: %s. Install OpenMPI (on "
+        "Debian and Ubuntu: apt install libopenmpi-dev openmpi-bin), and build Spillway "
+        "from its source, with `./dev build` or `pip install .`",
+        cause);
 }
 
 static bool is_interrupted(void *user) {
