@@ -24,6 +24,7 @@ PARTS = {
     "jansson": ({"jansson"}, "jansson", "info/licenses/*"),
     "libaec": ({"aec", "sz"}, "libaec", "info/licenses/*"),
     "opencl-headers": (set[str](), "opencl-headers", "info/licenses/*"),
+    "zlib": ({"z"}, "zlib", "info/licenses/*"),
 }
 
 
