@@ -196,6 +196,24 @@ static bool fits(const round_search *self, uint64_t rounds, uint64_t samples) {
     return sizing_working(self->pass, self->limits, *self->staging) <= self->room;
 }
 
+/* A number of rounds that the samples passed and the exact measure did not. */
+typedef struct near_miss {
+    uint64_t rounds;
+    double overshoot; /* as a share of the limit that the pass exceeded most */
+} near_miss;
+
+/* A launch that waits for the end of another does all of its work in one round, however many rounds
+ * there are, and samples may miss that round. The search would then measure ever more rounds, up
+ * to one for each group. Four times the rounds should leave a quarter of the overshoot, so the
+ * search ends if over half is left. A shallower pass is tried next. */
+static bool has_stalled(const round_search *self, near_miss *earlier, near_miss latest) {
+    if (self->pass->depth == 1 || latest.rounds / 4 < earlier->rounds)
+        return false;
+    const bool is_stuck = earlier->rounds && latest.overshoot > earlier->overshoot / 2;
+    *earlier = latest;
+    return is_stuck;
+}
+
 /* Goes up from the fastest number of rounds, or from `fewest`, until the pass fits. The memory that
  * it takes beyond the least falls about in proportion to the number of rounds, which sizes each
  * step. */
@@ -203,6 +221,7 @@ static bool find_rounds(const round_search *self, uint64_t fewest, bool exact) {
     const pass *pass = self->pass;
     uint64_t most = pass_most_rounds(pass), least = 0;
     uint64_t rounds = min_u64(max_u64(best_rounds(pass, self->limits), fewest), most);
+    near_miss earlier = {0};
     for (;;) {
         bool seems_to_fit = fits(self, rounds, FEW_SAMPLES);
         if (seems_to_fit &&
@@ -210,6 +229,9 @@ static bool find_rounds(const round_search *self, uint64_t fewest, bool exact) {
             return true;
         uint64_t needed = working_bytes(pass, self->limits, *self->staging);
         double excess = oversize(pass, self->limits);
+        const double overshoot = fmax(excess, (double)needed / ((double)self->room + 1)) - 1;
+        if (seems_to_fit && has_stalled(self, &earlier, (near_miss){rounds, overshoot}))
+            return false;
         if (rounds == most || (!least && !fits(self, most, FEW_SAMPLES)))
             return false;
         least = least ? least : working_bytes(pass, self->limits, *self->staging);

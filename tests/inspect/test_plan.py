@@ -346,3 +346,27 @@ def test_a_dry_context_touches_no_memory_and_gives_none(opencl_device, tmp_path)
         refusal(ArgumentError, y.numpy)
     assert np.array_equal(values, kept)
     assert not list(tmp_path.iterdir())
+
+
+TWO_FILTERS = """\
+#define FILTER(from, to) \\
+    ulong i = get_global_id(0); \\
+    uint sum = 0; \\
+    for (int k = 0; k < 4; k++) sum += taps[k] * from[i]; \\
+    to[i] = sum;
+kernel void first(global const uint *x, global const uint *taps, global uint *t) { FILTER(x, t) }
+kernel void change(global uint *taps) { taps[get_global_id(0)] = 2; }
+kernel void second(global const uint *t, global const uint *taps, global uint *y) { FILTER(t, y) }
+"""
+
+
+def test_filters_whose_taps_change_in_between_are_planned_at_any_size(cli):
+    """The second filter can start only when the first has ended, as in CuPy's Gaussian filter. A
+    search that measured a round for each of these groups would take many minutes."""
+    cli.write("filters.cl", TWO_FILTERS)
+    kernels, x = "filters.cl:first,change,second", noise(MIB)
+    line = "--global change:4 --local change:4 -o y=y.npy"
+    cli.run(kernels, f"{line} --memory 5M", x=x, taps=np.ones(128, np.uint32))
+    cli.assert_saved(y=32 * x)
+    planned = cli.plan(kernels, f"{line} x=zeros:400000000 taps=taps.npy --local 1 --memory 2G")
+    assert "3 launches in 2 passes" in planned.stdout
