@@ -34,7 +34,7 @@ SECTIONS: dict[str, dict[str, str | tuple[str | None, str | None]]] = {
     "One light pass: share of the bus's speed": {
         "Read an array": "owned: read",
         "Read and write an array": "owned: read and write",
-        "Read a file, with start-up": "file: read, the whole command",
+        "Read a cached file, whole run": "file: read, the whole command",
     },
     "One light pass over a NumPy array: share of NumPy's speed on all cores": {
         "Sum": "ordinary: sum, against the CPU",
@@ -42,7 +42,9 @@ SECTIONS: dict[str, dict[str, str | tuple[str | None, str | None]]] = {
     },
 }
 BACK_ENDS = {"cuda": ("CUDA", "#2f81f7"), "opencl": ("OpenCL", "#d9822b")}
-KEY = "A dark bar is a first run, and a light one a repeated run. The grey track ends at 100%."
+KEY = (
+    "A dark bar is a first run. A light bar has its data pinned, or its kernels compiled, already."
+)
 
 WIDTH, MARGIN, BARS_LEFT = 760, 20, 210
 # A track stands for 100%, and a longer bar runs past its end.
@@ -69,7 +71,7 @@ class Result:
     def caption(self) -> str:
         if self.repeated is None:
             return f"{self.first:.0%}"
-        return f"{self.first:.0%} first, {self.repeated:.0%} repeated"
+        return f"{self.first:.0%} first, {self.repeated:.0%} later"
 
 
 Results = dict[tuple[str, str], Result]  # by the row's name and the back end

@@ -128,6 +128,11 @@ def calls(setting: Setting) -> Iterator[Row]:
         yield row
 
 
+def starter_with_caches(folder: str) -> list[str]:
+    """The words that start a program with Spillway's cache and NVIDIA's in this folder."""
+    return ["env", f"SPILLWAY_CACHE_DIR={folder}", f"CUDA_CACHE_PATH={folder}/driver"]
+
+
 def run_streamed(setting: Setting, line: list[str]) -> tuple[Work, list[tuple[Work, Work]]]:
     """The times of a bare run, and the times and the report of two runs under exec.
 
@@ -135,8 +140,7 @@ def run_streamed(setting: Setting, line: list[str]) -> tuple[Work, list[tuple[Wo
     """
     bare = run_bare(line)
     with tempfile.TemporaryDirectory(dir=setting.folder) as cache:
-        starter = ["env", f"SPILLWAY_CACHE_DIR={cache}", f"CUDA_CACHE_PATH={cache}/driver"]
-        options = "--memory", str(setting.budget)
+        starter, options = starter_with_caches(cache), ("--memory", str(setting.budget))
         runs = [run_under_exec(setting, [*starter, *line], *options) for _ in range(2)]
     for times, report in runs:
         require(times["hash"] == bare["hash"], "the result differs from the bare program's")

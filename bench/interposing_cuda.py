@@ -7,6 +7,7 @@ import importlib.util
 import math
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 
 from bench.interposing import (
@@ -17,6 +18,7 @@ from bench.interposing import (
     overhead_row,
     run_bare,
     run_under_exec,
+    starter_with_caches,
     streaming_row,
 )
 from bench.memory import crowded_card
@@ -195,12 +197,15 @@ def _beside_hand_tiling(
     by_hand: list[str],
     agrees: Callable[[Work, Work], bool],
 ) -> Iterator[Row]:
-    """Runs the plain program bare and in half of its peak, and the hand-tiled one bare."""
+    """Runs the plain program bare and in half of its peak, and the hand-tiled one bare. Under exec
+    the caches are empty."""
     bare, tiled = run_bare(plain), run_bare(by_hand)
     budget = bare["peak_bytes"] // 2
     require(agrees(tiled, bare), f"tiling by hand changed the result: {tiled} against {bare}")
     require(tiled["peak_bytes"] <= budget, f"tiled by hand, it took {mib(tiled['peak_bytes'])}")
-    under, report = run_under_exec(setting, plain, "--memory", str(budget))
+    with tempfile.TemporaryDirectory(dir=setting.folder) as cache:
+        line = [*starter_with_caches(cache), *plain]
+        under, report = run_under_exec(setting, line, "--memory", str(budget))
     _require_same(under, bare)
     require(report["peak_host_bytes"] > 0, f"memory was not short: {under['messages']}")
     asked = f"{mib(report['peak_requested_bytes'])} in {mib(budget)}, {_how_kernels_ran(report)}"

@@ -174,7 +174,7 @@ def cached_file(setting: Setting) -> Iterator[Row]:
 
     passes, ceiling = beside_ceiling(setting, False, lambda: [run(), run()])
     yield _best_row("file: read, start-up aside", passes, words.nbytes, ceiling, 0.5)
-    seconds = min(work["wall_seconds"] for work in passes)
+    seconds = passes[0]["wall_seconds"]
     rate = words.nbytes / seconds
     yield share_of_bus("file: read, the whole command", rate, ceiling, None, f"{seconds:.2f} s")
 

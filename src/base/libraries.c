@@ -114,13 +114,18 @@ static spw_status visit_python_path(folder_visitor visit, void *user) {
     return status;
 }
 
-spw_status python_folders_visit(folder_visitor visit, void *user) {
-    /* A virtual environment need not be activated. Its `python` is a link, so only the name by
-     * which the program was started leads to the environment. */
+/* The folder of the running program, if that is Python. A virtual environment's `python` is a link,
+ * so only the name by which the program was started leads to the environment. */
+static bool folder_of_python(char folder[PATH_MAX]) {
     const char *program = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
     const char *slash = program ? strrchr(program, '/') : NULL;
+    return slash && starts_with(slash, "/python") && path_beside(program, "", folder);
+}
+
+spw_status python_folders_visit(folder_visitor visit, void *user) {
+    /* A virtual environment need not be activated. */
     char folder[PATH_MAX];
-    bool is_python = slash && starts_with(slash, "/python") && path_beside(program, "", folder);
+    const bool is_python = folder_of_python(folder);
     const char *const prefixes[][2] = {{is_python ? folder : NULL, "../" BELOW_A_PREFIX},
                                        {system_variable("VIRTUAL_ENV"), BELOW_A_PREFIX},
                                        {system_variable("CONDA_PREFIX"), BELOW_A_PREFIX},
@@ -135,8 +140,7 @@ spw_status python_folders_visit(folder_visitor visit, void *user) {
     return status;
 }
 
-/* Resolves `name` below the first `length` characters of `folder`. False if there is no such file.
- */
+/* Resolves `name` below the first `length` characters of `folder`, if there is such a file. */
 static bool resolve_below(const char *folder, size_t length, const char *name,
                           char resolved[PATH_MAX]) {
     char path[PATH_MAX];
@@ -163,6 +167,9 @@ bool conda_environment(char prefix[PATH_MAX]) {
         return file_first_line(path, line, sizeof line) && starts_with(line, home_key) &&
                has_entry(line + strlen(home_key), "..", prefix) &&
                has_entry(prefix, "conda-meta", path);
+    if (folder_of_python(line) && has_entry(line, "..", prefix) &&
+        has_entry(prefix, "conda-meta", path))
+        return true;
     const char *active = system_variable("CONDA_PREFIX");
     return active && realpath(active, prefix);
 }

@@ -40,10 +40,10 @@ typedef spw_status (*folder_visitor)(void *user, const char *folder);
  * vendors' libraries. A folder may come twice, or not exist. */
 MUST_CHECK spw_status python_folders_visit(folder_visitor visit, void *user);
 
-/* Finds the conda environment of a Spillway that pip installed: the one that holds Spillway, the
- * one whose Python made the virtual environment that holds it, or the active one if Spillway lies
- * in no environment. Conda's Python looks for libraries there and the command does not, so the
- * library must look there itself for both to agree. */
+/* Finds the conda environment of a Spillway that pip installed: the one that holds Spillway, or the
+ * one whose Python made the virtual environment that holds it. If Spillway lies in no environment,
+ * it is that of the running Python, or else the active one. Conda's Python looks for libraries
+ * there and the command does not, so the library must look there itself for both to agree. */
 bool conda_environment(char prefix[PATH_MAX]);
 
 #endif

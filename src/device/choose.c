@@ -159,8 +159,10 @@ static spw_status pick_best(const char *choice, language language, const device_
         return SPW_ERROR_NO_DEVICE;
     }
     if (!choice && best->info.type != SPW_DEVICE_GPU)
-        note(notes, "no GPU runs this kernel, so it runs on the CPU: %s (%s)", best->info.id,
-             best->info.name);
+        note(notes,
+             "no GPU runs this kernel, so it runs on the CPU: %s (%s); if you have a GPU, run "
+             "`spillway doctor`",
+             best->info.id, best->info.name);
     *picked = best;
     return SPW_OK;
 }

@@ -137,7 +137,7 @@ def test_nvrtc_is_found_beside_the_installed_package(machine):
 
 
 @pytest.mark.parametrize(
-    ("version", "folder"), [(12990, "targets/x86_64-linux/lib"), (11990, "lib")]
+    ("version", "folder"), [(12990, "targets/x86_64-linux/lib"), (12990, "lib"), (11990, "lib")]
 )
 def test_nvrtc_is_found_in_the_conda_environment_of_the_package(machine, version, folder):
     prefix = machine.folder / "conda"
@@ -147,6 +147,20 @@ def test_nvrtc_is_found_in_the_conda_environment_of_the_package(machine, version
     machine.has(architecture=V100, driver=version)
     command = install_as_pip_does(prefix / "lib/python3.12/site-packages")
     assert machine.chosen(command) == [f"{version // 1000}.99"]
+
+
+def test_condas_nvrtc_without_headers_hides_no_toolkit_on_the_library_path(machine):
+    prefix, toolkit = machine.folder / "conda", machine.folder / "toolkit"
+    for folder in (prefix / "conda-meta", prefix / "lib", toolkit / "lib"):
+        folder.mkdir(parents=True)
+    shutil.copy(nvrtc_double(12990), prefix / "lib")
+    shutil.copy(nvrtc_double(12980), toolkit / "lib")
+    (toolkit / "include/cuda/std").mkdir(parents=True)
+    for header in ("cuda_fp16.h", "cuda/std/type_traits"):
+        (toolkit / "include" / header).touch()
+    machine.has(architecture=V100, driver=12990)
+    machine.environment["LD_LIBRARY_PATH"] = str(toolkit / "lib")
+    assert machine.chosen(install_as_pip_does(prefix / "lib/python3.12/site-packages")) == ["12.98"]
 
 
 def test_nvrtc_is_found_by_a_python_whose_environment_is_not_activated(machine):

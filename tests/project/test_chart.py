@@ -28,7 +28,7 @@ def test_a_first_run_has_a_bar_of_its_own_and_no_bar_is_cut_short(tmp_path):
     row = with_first_run(compare_rates("FDTD", 50e9, ("in-core", 40e9), 0.7), 3, 5, "with pinning")
     picture = picture_of(tmp_path, {"cuda:0": row})
     assert shares_of(picture) == [1.25, 0.75]
-    captions = {"75% first, 125% repeated", "not measured", "CUDA: A <card>"}
+    captions = {"75% first, 125% later", "not measured", "CUDA: A <card>"}
     assert captions <= set(picture.itertext())
 
 

@@ -163,11 +163,13 @@ def test_a_missing_build_tool_is_named(machine, generator, package):
 def test_the_demo_gives_no_advice_about_the_driver_that_it_installs(machine):
     """The command finds no driver here. The stand-ins keep the script from doing more."""
     for name in ("apt-get", "sudo", "cmake", "python3"):
-        write(machine.prefix / "bin" / name, "#!/bin/sh\n")
+        write(machine.prefix / "bin" / name, f'#!/bin/sh\necho {name} "$@" >&2\n')
     machine.shell.environment["OCL_ICD_VENDORS"] = str(machine.prefix)
     machine.shell.environment.pop("OCL_ICD_FILENAMES", None)
     assert "pocl-opencl-icd" in machine.shell(f"'{COMMAND}' devices --json 2>&1 || true")
-    assert "spillway:" not in machine.shell(f"'{ROOT}/dev' demo 2>&1")
+    said = machine.shell(f"'{ROOT}/dev' demo 2>&1")
+    assert "run_heat.py" in said
+    assert "spillway:" not in said
 
 
 def test_dev_builds_without_what_it_cannot_install(machine):

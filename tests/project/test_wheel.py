@@ -1,6 +1,7 @@
 """The Python package as pip installs it. `./dev pip` tries real wheels, also in a real conda."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -80,6 +81,12 @@ def test_the_command_and_python_use_one_loader(
     assert loader_of(command, environment) == expected
     in_python = run_program([sys.executable, "-c", LOADERS_IN_PYTHON], environment, tmp_path)
     assert in_python.stdout == f"{expected}\n"
+    if home == "user":
+        del environment["CONDA_PREFIX"]
+        (conda / "bin" / "python").symlink_to(sys.executable)
+        environment["PYTHONPATH"] = os.pathsep.join([str(packages), *sys.path])
+        inactive = run_program([conda / "bin/python", "-c", LOADERS_IN_PYTHON], environment, conda)
+        assert inactive.stdout == f"{condas}\n"
     if home == "conda":
         after_another_module = f"import ctypes; ctypes.CDLL('{condas}'){LOADERS_IN_PYTHON}"
         in_python = run_program([sys.executable, "-c", after_another_module], environment, tmp_path)

@@ -135,15 +135,24 @@ static spw_status search_packages(void *user, const char *folder) {
     return paths_visit(folder, ((nvrtc_search *)user)->release->from_pip, consider, user);
 }
 
-/* From CUDA 12 on, conda lays a toolkit out below `targets`, and has only links in `lib`. The
- * headers are found from the path by which the library is first loaded. */
-static spw_status search_conda(nvrtc_search *self) {
+/* The first library to be loaded hides those of its soname that are on the library path. */
+static spw_status consider_if_complete(void *user, const char *path) {
+    return has_all_headers(&(nvrtc){.path = path}) ? consider(user, path) : SPW_OK;
+}
+
+/* Newer conda packages lay a toolkit out below `targets`, and have only links in `lib`. The headers
+ * are found from the path by which the library is first loaded, so `targets` comes first. */
+static spw_status search_conda(nvrtc_search *self, folder_visitor visit) {
+    static const char *const folders[] = {"targets/*/lib", "lib"};
     char prefix[PATH_MAX], pattern[64];
     if (!conda_environment(prefix))
         return SPW_OK;
-    (void)snprintf(pattern, sizeof pattern, "%slib/%s",
-                   self->release->major >= 12 ? "targets/*/" : "", self->release->soname);
-    return paths_visit(prefix, pattern, consider, self);
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(folders); i++) {
+        (void)snprintf(pattern, sizeof pattern, "%s/%s", folders[i], self->release->soname);
+        status = paths_visit(prefix, pattern, visit, self);
+    }
+    return status;
 }
 
 /* A library stays loaded for good, and answers for its soname to the rest of the program too. So
@@ -159,9 +168,11 @@ static spw_status search_everywhere(nvrtc_search *self) {
         if (best->fit == NVRTC_FITS && best->version / 1000 > releases[i].major &&
             has_all_headers(best))
             break;
-        status = search_conda(self);
+        status = search_conda(self, consider_if_complete);
         if (!status)
             status = consider(self, releases[i].soname);
+        if (!status)
+            status = search_conda(self, consider);
         if (!status)
             status = paths_visit("/usr/local", releases[i].in_toolkit, consider, self);
         if (!status)
