@@ -46,7 +46,7 @@ KEY = (
     "A dark bar is a first run. A light bar has its data pinned, or its kernels compiled, already."
 )
 
-WIDTH, MARGIN, BARS_LEFT = 760, 20, 210
+WIDTH, MARGIN, BARS_LEFT = 760, 20, 230
 # A track stands for 100%, and a longer bar runs past its end.
 TRACK_WIDTH = 280
 BAR, BAR_PITCH, ROW_GAP, HEADING_PITCH = 11, 14, 8, 28

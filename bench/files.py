@@ -39,7 +39,7 @@ def _time_row(name: str, seconds: float, against: tuple[str, float], most: float
     return Row(name, *cells, verdict(ratio <= most), figures=figures)
 
 
-# ---- The README's command
+# ---- The stencil through the command
 
 
 def _write_plainly(path: Path, grid: data.Words) -> None:
@@ -62,7 +62,7 @@ def _run_command(setting: Setting, expected: data.Words, *words: object) -> dict
         f"out={final}",
     ]
     line += ["w=in.shape1", "h=in.shape0", "--swap", "in,out", "--device", setting.device]
-    # Replacing a report would wait for the disk, which the README's command never does.
+    # Replacing a report would wait for the disk, which a plain run never does.
     report.unlink(missing_ok=True)
     _, seconds = run_program([*line, "--report", report])
     data.check_equal(np.load(final, "r"), expected)
@@ -71,7 +71,7 @@ def _run_command(setting: Setting, expected: data.Words, *words: object) -> dict
 
 
 def command(setting: Setting) -> Iterator[Row]:
-    """The README's command, file to file, against the longer of its kernels and a plain write."""
+    """The 2-D stencil, file to file, against the longer of its kernels and a plain write."""
     problem, steps = problems.heat(2 * setting.data_bytes - setting.scaled(GIB)), setting.steps(256)
     words = data.random_words(setting.data_bytes)[: problem.words].reshape(
         problem.global_size[::-1]

@@ -88,7 +88,8 @@ def furnish(shell):
     """The files that reference pages take for granted. The README and the tutorials get none."""
     folder, random = shell.folder, np.random.default_rng(1)
     shutil.copytree(Path(__file__).with_name("manual"), folder, dirs_exist_ok=True)
-    shutil.copy(ROOT / "examples" / "heat" / "heat.cl", folder)
+    for name in ("heat.cl", "heat.cu"):
+        shutil.copy(ROOT / "examples" / "heat" / name, folder)
     for name in ("grid", "image", "matrix"):
         np.save(folder / name, random.random((300, 200), np.float32))
     for name in ("a", "b", "x", "y"):
