@@ -220,7 +220,8 @@ def test_the_summary_and_the_page_show_the_line(execute):
     code = "out[I] = in[in[I] % 1000003] < 5 && I > 0;"
     give_kernel(execute, code)
     outcome = execute.run(execute.client("given"), "--memory", MIB, "--html", "page.html")
-    assert_mentions(outcome.stderr, "given: whole in 3 launches, because in has", f"line 3: {code}")
+    reason = "given: whole in 3 launches, because the array in has no window"
+    assert_mentions(outcome.stderr, reason, f"line 3: {code}")
     escaped = code.replace("&", "&#38;").replace("<", "&#60;").replace(">", "&#62;")
     assert f"line 3: {escaped}" in (execute.folder / "page.html").read_text()
 
