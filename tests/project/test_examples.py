@@ -153,6 +153,8 @@ def test_cupy_filters_transforms_and_sorts_past_its_budget(example, device):
 def test_the_unchanged_program_streams_and_agrees_with_numpy(example, device):
     copy, is_cuda = example("unchanged"), device.language == "cuda"
     need("nvcc" if is_cuda else "cc")
+    if sanitized():
+        pytest.skip("a plain program cannot load the sanitized interposer")
     source = (copy.folder / ("heat.cu" if is_cuda else "heat.c")).read_text()
     lines = re.findall(r"^ \*     (.*)", source, re.MULTILINE)
     output = copy.shell(f"exec 2>&1; {' && '.join(lines)}")
